@@ -1,0 +1,54 @@
+"""Gradient optimizers: Adam and its family, learning-rate schedules, and L-BFGS-B."""
+
+from thalweg import ops, schedules
+from thalweg.box import Bounds
+from thalweg.kernels.team import get_num_threads, set_num_threads
+from thalweg.optimizer import Optimizer, SkippedStepWarning
+from thalweg.rules import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Lion,
+    NAdam,
+    RAdam,
+    RMSprop,
+    Rule,
+    Scalar,
+)
+from thalweg.run.callbacks import ReduceOnPlateau, Run
+from thalweg.run.gradient_check import GradientCheck, check_gradient
+from thalweg.run.minimize import minimize
+from thalweg.run.result import Reason, Result
+
+__version__ = "0.1.0"
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Bounds",
+    "GradientCheck",
+    "Lion",
+    "NAdam",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "Reason",
+    "ReduceOnPlateau",
+    "Result",
+    "Rule",
+    "Run",
+    "Scalar",
+    "SkippedStepWarning",
+    "check_gradient",
+    "get_num_threads",
+    "minimize",
+    "ops",
+    "schedules",
+    "set_num_threads",
+]

@@ -1,0 +1,132 @@
+"""Bounds on the variables: as users give them, and as the methods use them."""
+
+import math
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from thalweg.ops import Real, where
+
+
+class Bounds(NamedTuple):
+    """Lower and upper bounds, each a number or an array that broadcasts to the shape of x0.
+
+    None, like an infinity, is no bound.
+    """
+
+    lower: ArrayLike | None = None
+    upper: ArrayLike | None = None
+
+
+def is_held(x: Real, g: Real, lower: Real, upper: Real) -> Real:
+    """Whether a variable is on a bound that its gradient does not lead away from."""
+    return ((x <= lower) & (g >= 0)) | ((x >= upper) & (g <= 0))
+
+
+def projected(x: Real, g: Real, lower: Real, upper: Real) -> Real:
+    """The gradient, with zero for the variables that a bound holds."""
+    return where(is_held(x, g, lower, upper), 0, g)
+
+
+class Box:
+    """Checked bounds for a flat vector. Both are 0-d if all variables share them."""
+
+    def __init__(self, lower: NDArray[Any], upper: NDArray[Any]) -> None:
+        self.lower, self.upper = lower, upper
+        self.is_uniform = lower.ndim == 0
+
+    def clip(self, x: NDArray[Any]) -> NDArray[Any]:
+        """In place."""
+        return np.minimum(np.maximum(x, self.lower, out=x), self.upper, out=x)  # type: ignore[no-any-return]
+
+    def at(self, i: int) -> tuple[float, float]:
+        index = () if self.is_uniform else i
+        return float(self.lower[index]), float(self.upper[index])
+
+
+def make_box(bounds: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Box | None:
+    """The box for variables of `shape`, or None if nothing is bounded."""
+    if bounds is None:
+        return None
+    sides = [
+        _side(side, name, absent, shape)
+        for side, name, absent in zip(
+            _split(bounds, shape), ("lower", "upper"), (-math.inf, math.inf), strict=True
+        )
+    ]
+    lower, upper = (side.reshape(()) if side.size == 1 else side for side in sides)
+    empty = (lower > upper) | (lower == math.inf) | (upper == -math.inf)
+    if empty.any():
+        i, (lowers, uppers) = int(empty.argmax()), np.broadcast_arrays(lower, upper)
+        which = f" of variable {i}" if empty.ndim else ""
+        raise ValueError(
+            f"the bounds{which} are crossed: no number is at least {lowers.flat[i]} "
+            f"and at most {uppers.flat[i]}"
+        )
+    if lower.min() == lower.max() and upper.min() == upper.max():
+        lower, upper = np.asarray(lower.flat[0]), np.asarray(upper.flat[0])
+        if lower == -math.inf and upper == math.inf:
+            return None
+    if dtype.kind == "c":
+        raise ValueError("complex variables cannot have bounds")
+    if dtype != np.float64:
+        lower, upper = _round_inward(lower, upper, dtype)
+    if lower.ndim or upper.ndim:
+        lower, upper = (np.full(math.prod(shape), side, dtype) for side in (lower, upper))
+    return Box(lower, upper)
+
+
+def _split(bounds: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    if isinstance(bounds, Bounds):
+        return bounds
+    if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
+        return bounds.lb, bounds.ub
+    forms = "bounds must be two numbers, a (lower, upper) pair for each variable, or Bounds"
+    try:
+        items = bounds if isinstance(bounds, np.ndarray) else list(bounds)
+        pairs = np.asarray(items)
+    except (TypeError, ValueError):
+        raise ValueError(f"{forms}(lower, upper)") from None
+    if pairs.shape == (2,):
+        return pairs[0], pairs[1]
+    if pairs.shape not in ((math.prod(shape), 2), (*shape, 2)):
+        raise ValueError(
+            f"{forms}(lower, upper); x0 has {math.prod(shape)} variables, "
+            f"and the bounds have shape {pairs.shape}"
+        )
+    return pairs[..., 0], pairs[..., 1]
+
+
+def _side(values: Any, name: str, absent: float, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """One side of the box, as one number or a flat vector."""
+    side = np.asarray(values)
+    if side.dtype == object:
+        side = np.where(np.equal(side, None), absent, side)  # type: ignore[call-overload]
+        if all(isinstance(value, numbers.Real) for value in side.flat):
+            side = side.astype(float)
+    if side.dtype.kind not in "fiu":
+        raise TypeError(f"the {name} bounds must be real numbers or None, not {side.dtype}")
+    if np.isnan(side).any():
+        raise ValueError(f"the {name} bounds hold NaN; write None or an infinity for no bound")
+    if side.size != 1 and side.shape != (math.prod(shape),):
+        try:
+            side = np.broadcast_to(side, shape)
+        except ValueError:
+            raise ValueError(
+                f"the {name} bounds have shape {side.shape}, and x0 has shape {shape}"
+            ) from None
+    return np.asarray(side, float).reshape(-1)
+
+
+def _round_inward(
+    lower: NDArray[Any], upper: NDArray[Any], dtype: np.dtype[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """So that no point lies outside the bounds as given, unless no number lies inside them."""
+    with np.errstate(over="ignore"):
+        low, high = lower.astype(dtype), upper.astype(dtype)
+    inner_low = np.where(low < lower, np.nextafter(low, dtype.type(math.inf)), low)
+    inner_high = np.where(high > upper, np.nextafter(high, dtype.type(-math.inf)), high)
+    fits = inner_low <= inner_high
+    return np.where(fits, inner_low, low), np.where(fits, inner_high, low)

@@ -1,0 +1,217 @@
+"""Turn a traced program into LLVM code, with Numba's own back end.
+
+The module has two functions:
+
+    prepare(settings, carried, shared)
+        computes the terms that all elements of an array share, in float64, and updates `carried`;
+    loop(addresses, at, packed_at, count, shared, totals)
+        runs the rest on `count` elements, and folds its sums and peaks into `totals`.
+
+The loop is written in vectors of a fixed width, not left to an auto-vectoriser. So every rule
+vectorises, and sums are taken in the same order on every machine. No operation is fused or
+reordered.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+from thalweg.kernels.trace import Node, Program
+
+Value: TypeAlias = Any
+
+_F64, _I32, _I64, _POINTER = ir.DoubleType(), ir.IntType(32), ir.IntType(64), ir.PointerType()
+_FLOATS = {"float32": ir.FloatType(), "float64": _F64}
+_BITS = {"float32": 32, "float64": 64}
+_ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "%": "frem", "neg": "fneg"}
+
+
+def lanes(program: Program) -> int:
+    """The elements in a vector. A pure reduction takes more, to hide the latency of its sums."""
+    return (512 if program.stores else 1024) // _BITS[program.dtype]
+
+
+def shared_terms(program: Program) -> list[int]:
+    """The nodes that `prepare` hands to `loop`."""
+    read = {i for node in program.nodes if node.varying for i in node.operands}
+    read.update((i for _, i in program.stores), program.sums, program.peaks)
+    nodes = program.nodes
+    return sorted(i for i in read if not nodes[i].varying and nodes[i].op != "constant")
+
+
+def lower(program: Program) -> str:
+    """The LLVM text of a program."""
+    module = ir.Module()
+    _prepare(_function(module, "prepare", [_POINTER] * 3), program)
+    _Loop(_function(module, "loop", [_POINTER, _I64, _I64, _I64, _POINTER, _POINTER]), program)
+    return str(module)
+
+
+def _function(module: Any, name: str, arguments: Sequence[Any]) -> Any:
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), name)
+    return ir.IRBuilder(function.append_basic_block())
+
+
+def _element(build: Any, base: Value, index: Value, kind: Any) -> Value:
+    return build.gep(base, [_I64(index) if isinstance(index, int) else index], source_etype=kind)
+
+
+def _read(build: Any, base: Value, index: int, kind: Any = _F64) -> Value:
+    return build.load(_element(build, base, index, kind), typ=kind)
+
+
+def _convert(build: Any, value: Value, kind: Any) -> Value:
+    if value.type == kind:
+        return value
+    widens = getattr(kind, "element", kind) == _F64
+    return build.fpext(value, kind) if widens else build.fptrunc(value, kind)
+
+
+def _filled(kind: Any, number: float) -> Value:
+    return kind([number] * kind.count if isinstance(kind, ir.VectorType) else number)
+
+
+def _compute(build: Any, node: Node, operands: Sequence[Value], kind: Any) -> Value:
+    def truth(value: Value) -> Value:
+        return build.fcmp_unordered("!=", value, _filled(kind, 0))
+
+    def number(flag: Value) -> Value:
+        return build.select(flag, _filled(kind, 1), _filled(kind, 0))
+
+    match node.op:
+        case "constant":
+            return _filled(kind, float.fromhex(str(node.source)))
+        case op if op in _ARITHMETIC:
+            return getattr(build, _ARITHMETIC[op])(*operands)
+        case "<" | "<=" | "==":
+            return number(build.fcmp_ordered(node.op, *operands))
+        case "!=":
+            return number(build.fcmp_unordered("!=", *operands))
+        case "and" | "or":
+            return number(getattr(build, node.op + "_")(*map(truth, operands)))
+        case "where":
+            return build.select(truth(operands[0]), *operands[1:])
+    is_vector = isinstance(kind, ir.VectorType)
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}" if is_vector else kind.intrinsic_name
+    name = f"llvm.{node.op}.{suffix}"
+    function = build.module.globals.get(name) or ir.Function(
+        build.module, ir.FunctionType(kind, [kind] * len(operands)), name
+    )
+    return build.call(function, operands)
+
+
+def _prepare(build: Any, program: Program) -> None:
+    settings, carried, shared = build.function.args
+    values: dict[int, Value] = {}
+    for i, node in enumerate(program.nodes):
+        if node.op in ("setting", "carried"):
+            values[i] = _read(
+                build, settings if node.op == "setting" else carried, int(node.source)
+            )
+        elif not node.varying:
+            values[i] = _compute(build, node, [values[j] for j in node.operands], _F64)
+    for target, terms in ((carried, program.carries), (shared, shared_terms(program))):
+        for slot, i in enumerate(terms):
+            build.store(values[i], _element(build, target, slot, _F64))
+    build.ret_void()
+
+
+class _Loop:
+    """Writes `loop`: whole vectors first, then the elements that are left, one at a time."""
+
+    def __init__(self, build: Any, program: Program) -> None:
+        self.build, self.program = build, program
+        self.float = _FLOATS[program.dtype]
+        addresses, at, packed_at, count, shared, totals = build.function.args
+        self.bases = [
+            _element(
+                build,
+                build.inttoptr(_read(build, addresses, i, _I64), _POINTER),
+                packed_at if column.packed else at,
+                _FLOATS[column.dtype],
+            )
+            for i, column in enumerate(program.columns)
+        ]
+        self.shared = {
+            i: _convert(build, _read(build, shared, slot), self.float)
+            for slot, i in enumerate(shared_terms(program))
+        }
+        width = lanes(program)
+        whole = build.and_(count, _I64(-width))
+        folded = self._span(_I64(0), whole, width, None)
+        self._add_to(totals, self._span(whole, count, 1, folded))
+        build.ret_void()
+
+    def _span(
+        self, start: Value, end: Value, width: int, so_far: list[Value] | None
+    ) -> list[Value]:
+        """A loop over [start, end). Returns its sums and peaks, as vectors of one lane."""
+        build, program = self.build, self.program
+        kind = ir.VectorType(self.float, width)
+        values = {i: self._splat(value, width) for i, value in self.shared.items()}
+        terms = (*program.sums, *program.peaks)
+        before = build.block
+        head, body, after = (build.append_basic_block() for _ in range(3))
+        build.branch(head)
+
+        build.position_at_end(head)
+        index, running = build.phi(_I64), [build.phi(kind) for _ in terms]
+        firsts = [start, *(so_far or [_filled(kind, 0)] * len(terms))]
+        build.cbranch(build.icmp_signed("<", index, end), body, after)
+
+        build.position_at_end(body)
+        for i, node in enumerate(program.nodes):
+            if node.op == "load":
+                pointer, stored = self._place(int(node.source), index, width)
+                values[i] = _convert(build, build.load(pointer, typ=stored, align=1), kind)
+            elif node.varying or node.op == "constant":
+                values[i] = _compute(build, node, [values[j] for j in node.operands], kind)
+        for column, i in program.stores:
+            pointer, stored = self._place(column, index, width)
+            build.store(_convert(build, values[i], stored), pointer, align=1)
+        nexts = [self._fold(slot, running[slot], values[i]) for slot, i in enumerate(terms)]
+        nexts.insert(0, build.add(index, _I64(width)))
+        for phi, first, following in zip([index, *running], firsts, nexts, strict=True):
+            phi.add_incoming(first, before)
+            phi.add_incoming(following, body)
+        build.branch(head)
+
+        build.position_at_end(after)
+        return [self._halve_to_one(slot, vector) for slot, vector in enumerate(running)]
+
+    def _place(self, column: int, index: Value, width: int) -> tuple[Value, Any]:
+        stored = _FLOATS[self.program.columns[column].dtype]
+        pointer = _element(self.build, self.bases[column], index, stored)
+        return pointer, ir.VectorType(stored, width)
+
+    def _splat(self, value: Value, width: int) -> Value:
+        one = self.build.insert_element(ir.VectorType(value.type, 1)(None), value, _I32(0))
+        return self._pick(one, [0] * width)
+
+    def _pick(self, vector: Value, positions: Sequence[int]) -> Value:
+        mask = ir.VectorType(_I32, len(positions))(list(positions))
+        return self.build.shuffle_vector(vector, vector, mask)
+
+    def _fold(self, slot: int, a: Value, b: Value) -> Value:
+        build = self.build
+        if slot < len(self.program.sums):
+            return build.fadd(a, b)
+        # Magnitudes are ordered as their bits are, with NaN above infinity.
+        bits = ir.VectorType(_I64 if a.type.element == _F64 else _I32, a.type.count)
+        a_bits, b_bits = build.bitcast(a, bits), build.bitcast(b, bits)
+        larger = build.select(build.icmp_signed(">", a_bits, b_bits), a_bits, b_bits)
+        return build.bitcast(larger, a.type)
+
+    def _halve_to_one(self, slot: int, vector: Value) -> Value:
+        while half := vector.type.count // 2:
+            low, high = self._pick(vector, range(half)), self._pick(vector, range(half, 2 * half))
+            vector = self._fold(slot, low, high)
+        return vector
+
+    def _add_to(self, totals: Value, results: Sequence[Value]) -> None:
+        build, kind = self.build, ir.VectorType(_F64, 1)
+        for slot, result in enumerate(results):
+            pointer = _element(build, totals, slot, _F64)
+            total = self._fold(slot, build.load(pointer, typ=kind), _convert(build, result, kind))
+            build.store(total, pointer)

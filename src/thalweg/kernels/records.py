@@ -1,0 +1,85 @@
+"""The records that Python and the compiled routines share. Every field is a 64-bit integer."""
+
+import ctypes
+from typing import Any
+
+BLOCK = 8192
+"""Elements that a thread takes at a time. Sums are taken by block, so threads change no bit."""
+
+TOTALS = 8
+"""Sums and peaks that a program may have: one cache line for each block."""
+
+MAX_THREADS = 64
+
+IDLE, OFFERED, TAKEN = range(3)
+"""The states of a worker's seat."""
+
+
+def _fields(names: str) -> list[tuple[str, Any]]:
+    return [(name, ctypes.c_int64) for name in names.split()]
+
+
+class Entry(ctypes.Structure):
+    """The head of a row of a table. The addresses of the row's arrays follow it.
+
+    `size` counts the gradient's elements, and is -1 if there is no gradient. A row-sparse gradient
+    has `rows`, the address of its indices, and `width` elements in each row. `end` is the sum of
+    the sizes so far.
+    """
+
+    _fields_ = _fields("size rows width end")
+
+
+class Job(ctypes.Structure):
+    """One program over one table. Strides are in bytes."""
+
+    _fields_ = _fields(
+        "prepare loop block share board threads flush "
+        "table arrays table_stride settings carried carried_stride shared shared_stride "
+        "sums peaks partials totals size"
+    )
+
+
+class Board(ctypes.Structure):
+    """The task that the team is working on. The seats follow it, the caller's first."""
+
+    _fields_ = _fields("busy workers task argument threads")
+
+
+class Seat(ctypes.Structure):
+    """A thread's place in the team: its share of the blocks, and two semaphores."""
+
+    _fields_ = _fields("next end board state wake wake_lock done done_lock")
+
+
+SEAT_STRIDE = 128
+"""Bytes between seats, so that no two share a cache line."""
+
+
+class Binding(ctypes.Structure):
+    """What one array must look like, and the cell of a table that takes its address.
+
+    `template` is an array with the right dtype, shape and strides. A `pinned` array must be
+    writable, and where it was before. Any other must not overlap a pinned one.
+    """
+
+    _fields_ = _fields("template cell pinned bytes")
+
+
+class Bindings(ctypes.Structure):
+    """A list of bindings, and the sorted byte ranges of the pinned arrays."""
+
+    _fields_ = _fields("first count spans span_count array_type items_offset")
+
+
+class ArrayHeader(ctypes.Structure):
+    """NumPy's PyArrayObject, after Python's own header. This much is part of NumPy's stable ABI.
+
+    `ndim` and `flags` are C ints: only their low halves count.
+    """
+
+    _fields_ = _fields("data ndim shape strides base dtype flags")
+
+
+OBJECT_HEADER = object.__basicsize__
+ALIGNED, WRITABLE = 0x100, 0x400

@@ -1,0 +1,60 @@
+"""Check a tuple of NumPy arrays and take their addresses, as NumPy's C macros would.
+
+In Python this costs a microsecond for each array, which is more than a small array's update.
+"""
+
+import ctypes
+
+from thalweg.kernels.records import (
+    ALIGNED,
+    OBJECT_HEADER,
+    WRITABLE,
+    ArrayHeader,
+    Binding,
+    Bindings,
+)
+from thalweg.kernels.routines.machine import view, words
+
+_bindings, _binding, _header = view(Bindings), view(Binding), view(ArrayHeader)
+_BINDING_SIZE = ctypes.sizeof(Binding)
+_LOW_HALF = 0xFFFFFFFF
+
+
+def bind(address: int, arrays: int) -> int:
+    """Returns 1 if every array was as expected, and 0 at the first that was not."""
+    bindings = _bindings(address)
+    if words(arrays + OBJECT_HEADER)[0] != bindings.count:
+        return 0
+    spans = words(bindings.spans)
+    for i in range(bindings.count):
+        binding = _binding(bindings.first + i * _BINDING_SIZE)
+        item = words(arrays + bindings.items_offset)[i]
+        if words(item + OBJECT_HEADER)[-1] != bindings.array_type:
+            return 0
+        array, template = _header(item + OBJECT_HEADER), _header(binding.template + OBJECT_HEADER)
+        ndim = template.ndim & _LOW_HALF
+        if array.dtype != template.dtype or array.ndim & _LOW_HALF != ndim:
+            return 0
+        for axis in range(ndim):
+            length = words(template.shape)[axis]
+            if words(array.shape)[axis] != length:
+                return 0
+            if length > 1 and words(array.strides)[axis] != words(template.strides)[axis]:
+                return 0
+        if not array.flags & ALIGNED:
+            return 0
+        if binding.pinned:
+            if array.data != words(binding.cell)[0] or not array.flags & WRITABLE:
+                return 0
+            continue
+        low, high = 0, bindings.span_count
+        while low < high:  # to the first span that ends after this array starts
+            middle = (low + high) >> 1
+            if spans[2 * middle + 1] > array.data:
+                high = middle
+            else:
+                low = middle + 1
+        if low < bindings.span_count and spans[2 * low] < array.data + binding.bytes:
+            return 0
+        words(binding.cell)[0] = array.data
+    return 1

@@ -1,0 +1,118 @@
+"""What the routines need of the machine, and Numba does not offer: pointers, calls and atomics.
+
+An address is a plain integer throughout.
+"""
+
+import ctypes
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_FLUSH_TO_ZERO = 0x8000
+
+
+def _primitive(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make `emit(build, *integers)` callable from a routine."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def typing(_: Any, *arguments: Any) -> Any:
+            def generate(context: Any, build: Any, __: Any, packed: Any) -> Any:
+                value = emit(build, *cgutils.unpack_tuple(build, packed[0], len(arguments)))
+                if result is types.int64:
+                    return _I64(0) if value is None else value
+                return build.inttoptr(value, context.get_value_type(result))
+
+            return result(types.StarArgTuple([types.int64] * len(arguments))), generate
+
+        return intrinsic(typing)
+
+    return decorate
+
+
+def view(kind: Any) -> Any:
+    """A function that sees an address as a ctypes record, or as a pointer to a Numba type."""
+    if isinstance(kind, type) and issubclass(kind, ctypes.Structure):
+        return _primitive(numba.from_dtype(np.dtype(kind)))(lambda _, address: address)
+    return _primitive(types.CPointer(kind))(lambda _, address: address)
+
+
+words, doubles = view(types.int64), view(types.float64)
+_integer = _primitive(types.int64)
+
+
+def _word(build: Any, address: Any) -> Any:
+    return build.inttoptr(address, _I64.as_pointer())
+
+
+def _call_named(build: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return build.call(cgutils.get_or_insert_function(build.module, kind, name), arguments)
+
+
+@_integer
+def call(build: Any, function: Any, *arguments: Any) -> None:
+    """Call the C function at an address, for its effects."""
+    kind = ir.FunctionType(ir.VoidType(), [_I64] * len(arguments))
+    build.call(build.inttoptr(function, kind.as_pointer()), arguments)
+
+
+@_integer
+def atomic_read(build: Any, address: Any) -> Any:
+    return build.load_atomic(_word(build, address), "seq_cst", 8)
+
+
+@_integer
+def atomic_add(build: Any, address: Any, amount: Any) -> Any:
+    """Returns the value before."""
+    return build.atomic_rmw("add", _word(build, address), amount, "seq_cst")
+
+
+@_integer
+def replace_if(build: Any, address: Any, expected: Any, new: Any) -> Any:
+    """Atomically; returns 1 if the value was the one expected."""
+    outcome = build.cmpxchg(_word(build, address), expected, new, "seq_cst")
+    return build.zext(build.extract_value(outcome, 1), _I64)
+
+
+@_integer
+def acquire(build: Any, lock: Any) -> None:
+    """Sleep on one of Python's portable locks, which need no interpreter."""
+    _call_named(build, "PyThread_acquire_lock", _I32, lock, _I32(1))
+
+
+@_integer
+def release(build: Any, lock: Any) -> None:
+    _call_named(build, "PyThread_release_lock", ir.VoidType(), lock)
+
+
+@_integer
+def pause(build: Any, _: Any) -> None:
+    """Idle for some tens of cycles."""
+    if _X86:
+        _call_named(build, "llvm.x86.sse2.pause", ir.VoidType())
+
+
+@_integer
+def flush_subnormals(build: Any, wanted: Any) -> Any:
+    """Set whether this thread rounds subnormal results to zero, and return what was set before.
+
+    Only x86 processors slow down on subnormal numbers.
+    """
+    if not _X86:
+        return wanted
+    control = cgutils.alloca_once(build, _I32)
+    _call_named(build, "llvm.x86.sse.stmxcsr", ir.VoidType(), control)
+    before = build.load(control)
+    flag = build.select(build.icmp_signed("!=", wanted, _I64(0)), _I32(_FLUSH_TO_ZERO), _I32(0))
+    build.store(build.or_(build.and_(before, _I32(~_FLUSH_TO_ZERO)), flag), control)
+    _call_named(build, "llvm.x86.sse.ldmxcsr", ir.VoidType(), control)
+    return build.zext(build.and_(before, _I32(_FLUSH_TO_ZERO)), _I64)

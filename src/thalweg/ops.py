@@ -1,0 +1,49 @@
+"""The functions that rules and schedules are written in.
+
+Each works on Python numbers and on anything with an array namespace: NumPy arrays, JAX tracers,
+and the symbols from which kernels are made. Arithmetic, comparisons and `abs` need no import.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+__all__ = ["cos", "exp", "floor", "log", "maximum", "minimum", "sign", "sqrt", "where"]
+
+Real: TypeAlias = Any
+"""A number, an array of numbers, or a symbol that stands for either."""
+
+_NUMBERS = frozenset({float, int, bool})
+
+
+def _elementwise(name: str, on_numbers: Callable[..., Real]) -> Callable[..., Real]:
+    def function(*operands: Real) -> Real:
+        for operand in operands:
+            if type(operand) not in _NUMBERS:
+                return getattr(operand.__array_namespace__(), name)(*operands)
+        return on_numbers(*operands)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+cos = _elementwise("cos", math.cos)
+exp = _elementwise("exp", math.exp)
+floor = _elementwise("floor", math.floor)
+log = _elementwise("log", math.log)
+maximum = _elementwise("maximum", max)
+minimum = _elementwise("minimum", min)
+sign = _elementwise("sign", lambda x: float((x > 0) - (x < 0)))
+sqrt = _elementwise("sqrt", math.sqrt)
+
+
+def where(condition: Real, if_true: Real, if_false: Real) -> Real:
+    """Choose between two values, both of which have been computed."""
+    if type(condition) in _NUMBERS:
+        return if_true if condition else if_false
+    return condition.__array_namespace__().where(condition, if_true, if_false)
+
+
+def clip(x: Real, lower: Real, upper: Real) -> Real:
+    """The point of [lower, upper] nearest to x."""
+    return minimum(maximum(x, lower), upper)

@@ -1,0 +1,62 @@
+"""One step of a rule over its groups: measure the gradient, admit or refuse it, and update."""
+
+import math
+from collections.abc import Mapping
+
+from thalweg.optimizer.dials import Dials
+from thalweg.optimizer.group import Group
+from thalweg.rules.base import Rule
+from thalweg.rules.options import clip_factor, weigh_newest
+
+_SAFE_TO_SQUARE = 1e-12, 1e12
+
+
+class Engine:
+    """What `Optimizer` and `minimize` share. The owner adds the groups."""
+
+    def __init__(self, rule: Rule, extra_dials: Mapping[str, float] = {}) -> None:
+        self.rule, self.dials = rule, Dials(rule, extra_dials)
+        self.groups: list[Group] = []
+        self.steps = 0
+        self.average_total = 0.0
+        self._clips, self._averages = rule.max_grad_norm is not None, rule.average is not None
+        self._checks = rule.nonfinite != "allow"
+        self.needs_measure = self._clips or self._checks
+
+    def measure(self) -> None:
+        """Read the gradient."""
+        for group in self.groups:
+            group.measure.run()
+
+    def admit(self) -> bool:
+        """Set the dials for the gradient just measured, and say whether it may be applied."""
+        dials, factor = self.dials, 1.0
+        if dials.scheduled:
+            dials.turn_to(self.steps)
+        if self._clips:
+            norm, unit = self._norm()
+            dials[".clip"] = factor = clip_factor(norm, dials["max_grad_norm"] * unit)
+        if self._checks:
+            for group in self.groups:
+                if not group.measure.totals[group.largest_slot] * factor <= group.limit:
+                    return False
+        return True
+
+    def update(self) -> None:
+        """Apply the gradient that was admitted."""
+        if self._averages:
+            decay = None if self.rule.average == "mean" else self.dials["average"]
+            self.average_total, self.dials[".share"] = weigh_newest(self.average_total, decay)
+        for group in self.groups:
+            group.update.run()
+        self.steps += 1
+
+    def _norm(self) -> tuple[float, float]:
+        """The gradient's norm times a unit, and that unit."""
+        largest, unit = max(group.measure.totals[1] for group in self.groups), 1.0
+        if 0 < largest < math.inf and not _SAFE_TO_SQUARE[0] < largest < _SAFE_TO_SQUARE[1]:
+            widest = min(group.limit for group in self.groups) ** 2 / 8
+            self.dials[".norm_unit"] = unit = min(1 / largest, widest)
+            self.measure()
+            self.dials[".norm_unit"] = 1.0
+        return math.sqrt(sum(group.measure.totals[0] for group in self.groups)), unit

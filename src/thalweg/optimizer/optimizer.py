@@ -1,0 +1,226 @@
+"""`Optimizer`: a first-order method, stepped from the user's own loop."""
+
+import copy
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from thalweg.kernels.memory import Binder
+from thalweg.optimizer.engine import Engine
+from thalweg.optimizer.group import AVERAGE, STAMPS, Group
+from thalweg.optimizer.nonfinite import Skips
+from thalweg.optimizer.overlap import Footprint
+from thalweg.optimizer.parameter import Parameter
+from thalweg.optimizer.sparse import log_kept
+from thalweg.optimizer.tree import Tree
+from thalweg.rules import RULES, Rule
+from thalweg.schedules import Hyper
+from thalweg.settings import COUNT, FINITE, NON_NEGATIVE, by_name
+
+
+class Optimizer:
+    """Changes `params` in place, one step for each gradient that it is given.
+
+    `params` is a NumPy array, or a list, tuple or dict of them, which may be nested. The arrays
+    may be real or complex, single or double precision, in any layout. An item of a list or dict may
+    be replaced between steps by an array of the same shape and dtype.
+
+    `method` is a rule such as `Adam(1e-3)`, or the name of one.
+    """
+
+    def __init__(self, params: Any, method: Rule | str) -> None:
+        rule = by_name(method, RULES)
+        if not isinstance(rule, Rule):
+            raise TypeError(
+                f"Optimizer takes a first-order method such as Adam(1e-3), not {method!r}"
+            )
+        self._params, self._tree = params, Tree(params)
+        arrays = self._tree.leaves(params, "params")
+        if not arrays:
+            raise ValueError("params holds no arrays")
+        self._parameters = list(map(Parameter, arrays, self._tree.paths))
+        self._engine = engine = Engine(rule)
+        for precision in sorted({p.precision for p in self._parameters}):
+            members = [p for p in self._parameters if p.precision == precision]
+            group = Group(rule, engine.dials, precision, [p.size for p in members])
+            engine.groups.append(group)
+            for row, parameter in enumerate(members):
+                parameter.join(group, row)
+        self._binder: Binder | None = None
+        self._follow_params()
+        self._averages = rule.average is not None
+        if self._averages:
+            for parameter in self._parameters:
+                parameter.state[AVERAGE][...] = parameter.array
+        self._leaves = self._tree.quick_leaves()
+        self._skips = Skips(rule.nonfinite)
+        self._clock = 0.0  # the sum of `log_kept` over the steps since all averages were current
+        self._lagging = False
+        self._lock = threading.Lock()
+
+    @property
+    def params(self) -> Any:
+        """The parameters, as they were given."""
+        return self._params
+
+    @property
+    def method(self) -> Rule:
+        return self._engine.rule
+
+    @property
+    def steps(self) -> int:
+        """The steps taken. Schedules are evaluated at this number."""
+        return self._engine.steps
+
+    @property
+    def skipped(self) -> int:
+        """The steps that were skipped for a non-finite gradient."""
+        return self._skips.total
+
+    @property
+    def lr(self) -> float:
+        """The rate of the next step. Assign a number or a schedule to replace the method's."""
+        return self._engine.dials.rate_at(self.steps)
+
+    @lr.setter
+    def lr(self, rate: Hyper) -> None:
+        self._engine.dials.replace_rate(rate)
+
+    @property
+    def averaged(self) -> Any:
+        """A copy of the average of the iterates, arranged as `params` is."""
+        if not self._averages:
+            raise AttributeError('no average is kept: give the method average=0.999 or "mean"')
+        with self._lock:
+            return self._tree.build(p.average(self._clock) for p in self._parameters)
+
+    def step(self, grads: Any) -> bool:
+        """Take a step. Returns False if it was skipped for a non-finite gradient.
+
+        `grads` is arranged as `params` is. Each gradient is an array; or `(indices, rows)` or a
+        SciPy sparse array, to update only those rows; or None, to leave that parameter alone.
+        """
+        with self._lock:
+            engine, binder = self._engine, self._binder
+            arrays = self._leaves(self._params) + self._leaves(grads)
+            if binder and not self._lagging and binder.bind(arrays):
+                if engine.needs_measure:
+                    engine.measure()
+                if engine.admit():
+                    engine.update()
+                    self._skips.in_a_row = 0
+                    return True
+            try:
+                return self._step_with_care(grads)
+            finally:
+                for parameter in self._parameters:
+                    parameter.release()
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that later steps depend on, but for the parameters and the method."""
+        with self._lock:
+            return {
+                "method": type(self.method).__name__,
+                "steps": self.steps,
+                "lr": self._engine.dials.replaced_rate,
+                "skipped": self._skips.total,
+                "skipped_in_a_row": self._skips.in_a_row,
+                "average_total": self._engine.average_total,
+                "average_clock": self._clock,
+                "state": {p.name: copy.deepcopy(p.saved()) for p in self._parameters},
+            }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Copy a state in. Arrays are matched by name; if anything misfits, nothing changes."""
+        with self._lock:
+            numbers = self._check_state(saved)
+            self._engine.dials.replace_rate(saved["lr"])
+            engine, skips = self._engine, self._skips
+            engine.steps, skips.total, skips.in_a_row, engine.average_total, self._clock = numbers
+            for parameter in self._parameters:
+                parameter.restore(saved["state"][parameter.name])
+            self._lagging = any(p.stamps is not None for p in self._parameters)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy must build its own tables, which hold addresses.
+        return type(self), (self._params, self.method), self.state_dict()
+
+    __setstate__ = load_state_dict
+
+    def __repr__(self) -> str:
+        values = sum(p.array.size for p in self._parameters)
+        return f"<Optimizer {self.method!r} over {values:,} values, at step {self.steps:,}>"
+
+    def _step_with_care(self, grads: Any) -> bool:
+        """Any step, at a few microseconds for each array. This is where errors are explained."""
+        engine, parameters = self._engine, self._parameters
+        self._follow_params()
+        for parameter, gradient in zip(parameters, self._tree.leaves(grads, "grads"), strict=True):
+            parameter.take(gradient, self._footprint.meets)
+        if engine.needs_measure:
+            engine.measure()
+        if not engine.admit():
+            self._skips.refuse(self._describe_refusal(), stacklevel=3)
+            return False
+        for parameter in parameters:
+            parameter.before_update(self._clock)
+        engine.update()
+        self._skips.in_a_row = 0
+        self._lagging = any(p.stamps is not None for p in parameters)
+        self._clock = self._clock + log_kept(engine.dials[".share"]) if self._lagging else 0.0
+        for parameter in parameters:
+            parameter.after_update(self._clock)
+        return True
+
+    def _follow_params(self) -> None:
+        arrays, parameters = self._tree.leaves(self._params, "params"), self._parameters
+        # The binder stays away until the new places have passed every check.
+        binder, self._binder = self._binder, None
+        moved = [parameter.follow(a) for parameter, a in zip(parameters, arrays, strict=True)]
+        if binder is None or any(moved):
+            self._footprint = Footprint({p.name: p.array for p in parameters})
+            xs, gradients = zip(*(p.expected() for p in parameters), strict=True)
+            binder = Binder(xs + gradients, self._footprint.spans)
+        self._binder = binder
+
+    def _describe_refusal(self) -> str:
+        sizes = [p.largest_gradient() for p in self._parameters]
+        worst = int(np.argmax(np.divide(sizes, [p.group.limit for p in self._parameters])))
+        size, where = sizes[worst], f"at step {self.steps}, grads{self._parameters[worst].path}"
+        if np.isfinite(size):
+            return f"{where} reaches {size:.3g}, whose square overflows"
+        return f"{where} holds {'NaN' if np.isnan(size) else 'an infinity'}"
+
+    def _check_state(self, saved: Mapping[str, Any]) -> tuple[int, int, int, float, float]:
+        """Raises unless `saved` fits; returns its counters."""
+        checks = dict.fromkeys(("steps", "skipped", "skipped_in_a_row"), COUNT)
+        checks |= {"average_total": NON_NEGATIVE, "average_clock": FINITE}
+        _require_keys(saved, {"method", "lr", "state", *checks}, "the saved state")
+        if saved["method"] != (own := type(self.method).__name__):
+            raise ValueError(f"the state was saved by {saved['method']}, and this is {own}")
+        _require_keys(saved["state"], {p.name for p in self._parameters}, "the saved state")
+        for parameter in self._parameters:
+            entry, name = saved["state"][parameter.name], f"the saved state of {parameter.name}"
+            like = {key: value for key, value in parameter.saved().items() if key != STAMPS}
+            if self._averages and isinstance(entry, Mapping) and STAMPS in entry:
+                like[STAMPS] = np.empty(parameter.shape[:1] or 1)
+            _require_keys(entry, set(like), name)
+            for key, example in like.items():
+                given, wanted = np.asarray(entry[key]), np.asarray(example)
+                if given.shape != wanted.shape or given.dtype.kind != wanted.dtype.kind:
+                    raise ValueError(
+                        f"in {name}, {key} is {given.dtype} with shape {given.shape}, "
+                        f"and should be {wanted.dtype} with shape {wanted.shape}"
+                    )
+        return tuple(check(f"the saved {key}", saved[key]) for key, check in checks.items())
+
+
+def _require_keys(given: Any, keys: set[str], name: str) -> None:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{name} must be a dict, not {type(given).__name__}")
+    if missing := keys - given.keys():
+        raise ValueError(f"{name} lacks {', '.join(sorted(missing))}")
+    if extra := given.keys() - keys:
+        raise ValueError(f"{name} has no place here for {', '.join(sorted(map(str, extra)))}")

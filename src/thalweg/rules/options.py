@@ -1,0 +1,26 @@
+"""The mathematics of the options that every rule has: clipping and averaging."""
+
+from thalweg.ops import Real, maximum
+from thalweg.rules.base import mix
+
+
+def clip_factor(norm: Real, max_norm: Real) -> Real:
+    """What a gradient of length `norm` is multiplied by."""
+    return 1 / maximum(norm / max_norm, 1.0)
+
+
+def weigh_newest(total: Real, decay: Real | None) -> tuple[Real, Real]:
+    """The weight of all iterates with one more, and that one's share of it.
+
+    With no decay this gives the plain mean. With one, dividing by the total is the correction by
+    1 − decayᵗ of the Adam paper's section 7.2, and stays right when the decay is scheduled.
+    """
+    if decay is None:
+        return total + 1, 1 / (total + 1)
+    total = mix(total, 1, decay)
+    return total, (1 - decay) / total
+
+
+def toward(average: Real, x: Real, share: Real) -> Real:
+    """An average, after `x` has taken a share of it."""
+    return average + share * (x - average)

@@ -1,0 +1,1 @@
+"""Whole runs: the objective, the loop, the stopping rules and the result."""

@@ -1,0 +1,182 @@
+"""A first-order rule as a method of `minimize`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from thalweg.box import Box, projected
+from thalweg.kernels.memory import address, aligned_zeros
+from thalweg.kernels.trace import Program, Tracer
+from thalweg.ops import Real, clip
+from thalweg.optimizer.engine import Engine
+from thalweg.optimizer.group import AVERAGE, Group
+from thalweg.rules import Rule
+from thalweg.run.objective import Objective
+from thalweg.run.result import Ending, Reason
+from thalweg.run.stationarity import Stationarity
+from thalweg.run.stepper import Point, Stepper
+from thalweg.run.trend import Trend
+from thalweg.run.variables import Vector
+from thalweg.schedules import Hyper
+
+_PATIENCE = 50
+"""Steps that leave x as it is, before the run is given up."""
+
+
+class _Passes(Group):
+    """The update leaves the last point and its average whole, in case the next one is bad. It
+    also projects, writes the copy that the objective gets, and measures the step."""
+
+    def __init__(self, engine: Engine, x: Vector, box: Box | None) -> None:
+        self._box = box
+        sides = {".lower": box.lower, ".upper": box.upper} if box and not box.is_uniform else {}
+        columns = [".next", ".copy", ".next_average", *sides]
+        super().__init__(engine.rule, engine.dials, x.dtype.name, [x.size], columns)
+        for name, side in sides.items():
+            self.table.point(name, side)
+
+    def _sides(self, tracer: Tracer) -> tuple[Real, Real]:
+        source = tracer.setting if self._box and self._box.is_uniform else tracer.load
+        return source(".lower"), source(".upper")
+
+    def _trace_measure(self, tracer: Tracer, more_peaks: Any = ()) -> Program:
+        g = tracer.load(".g")
+        free = projected(tracer.load(".next"), g, *self._sides(tracer)) if self._box else g
+        return super()._trace_measure(tracer, [free])
+
+    def _trace_update(self, tracer: Tracer) -> Program:
+        x, stores, carries = self._trace_rule(tracer)
+        stores[".next"] = stores[".copy"] = x = clip(x, *self._sides(tracer)) if self._box else x
+        if AVERAGE in self.state:
+            stores[".next_average"] = self._trace_average(tracer, x)
+        move = x - tracer.load(".x")
+        return tracer.program(stores, carries, sums=[tracer.load(".g") * move], peaks=[move, x])
+
+
+class FirstOrder(Stepper):
+    def __init__(
+        self, rule: Rule, start: Point, objective: Objective, test: Stationarity, max_steps: float
+    ) -> None:
+        self._objective, self._test, self._max_steps = objective, test, max_steps
+        self.x, self.fun, box = start.x, start.fun, objective.box
+        sides = dict(zip((".lower", ".upper"), box.at(0), strict=True)) if box else {}
+        self._engine = engine = Engine(rule, sides)
+        self._passes = passes = _Passes(engine, self.x, box)
+        engine.groups.append(passes)
+        self._cells = passes.table.cells
+        self._x_cell, self._next_cell, self._copy_cell, self._g_cell = map(
+            passes.table.cell, (".x", ".next", ".copy", ".g")
+        )
+        self._next = aligned_zeros(self.x.size, self.x.dtype)
+        self._average = passes.state.get(AVERAGE)
+        if self._average is not None:
+            self._average[:] = self.x
+            self._next_average = np.empty_like(self.x)
+        self.lr = engine.dials["lr"]
+        self._trend = Trend(self.fun)
+        self._settled, self._unexplained, self._still = False, False, 0
+        self._largest_x, self._next_note = 0.0, 1
+        self.take_gradient(start.jac)
+
+    def take_gradient(self, jac: Vector) -> None:
+        self.jac, self.grad_norm = jac, self._measure(self.x, jac)
+
+    def replace_rate(self, rate: Hyper) -> None:
+        self._engine.dials.replace_rate(rate)
+        if callable(rate) or rate != self.lr:
+            self._still = 0
+
+    def step(self) -> Ending | None:
+        engine, cells = self._engine, self._cells
+        if not engine.admit():
+            return self._non_finite("The square of the gradient overflows")
+        copy = np.empty_like(self.x)
+        cells[self._x_cell], cells[self._next_cell] = address(self.x), address(self._next)
+        cells[self._copy_cell] = address(copy)
+        if self._average is not None:
+            self._passes.table.point(AVERAGE, self._average)
+            self._passes.table.point(".next_average", self._next_average)
+        engine.update()
+        promise, move, size = self._passes.update.totals[:3]
+        if not size < math.inf:
+            return self._non_finite("The step gave variables that are not finite")
+        fun, jac = self._objective(self._next, copy)
+        if jac is None or not math.isfinite(fun):
+            return self._non_finite(f"The objective was {fun}")
+        grad_norm = self._measure(self._next, jac)
+        if grad_norm != grad_norm:
+            return self._non_finite("The gradient was not finite")
+
+        most = self.x.size * move * max(grad_norm, self.grad_norm)
+        self._unexplained = abs(fun - self.fun) > 2 * most + 100 * self._objective.rounding(fun)
+        self.x, self._next, self.fun, self.jac = self._next, self.x, fun, jac
+        self.grad_norm, self.lr = grad_norm, engine.dials["lr"]
+        if self._average is not None:
+            self._average, self._next_average = self._next_average, self._average
+        self._trend.add(fun, grad_norm, promise)
+        self._still = 0 if move else self._still + 1
+        self._largest_x = max(self._largest_x, min(size, 1.0))
+        self._settled = move <= self._test.tolerance * max(size, self._largest_x)
+        if engine.steps == self._next_note:
+            self._next_note *= 2
+            self._test.note(self.x)
+        return None
+
+    def verdict(self) -> Ending | None:
+        test = self._test
+        ending = test.verdict(self, self._settled)
+        if ending and self._unexplained:
+            return test.wrong_gradient(self, self._next - self.x) or ending
+        if ending or self._still < _PATIENCE:
+            return ending
+        self._still = 0
+        if self._rate_will_rise() or test.refine(self):
+            return None
+        if test.is_within_rounding(self):
+            return test.precision(self, "x")
+        return Ending(
+            Reason.STALLED,
+            f"At a rate of {self.lr:.3g} the steps no longer change x, though the gradient is "
+            f"{self.grad_norm:.2g}. Raise the rate, or let it decay more slowly."
+            + self._about_decay(),
+        )
+
+    def advice(self) -> str:
+        return self._trend.advice(self.lr) + self._about_decay()
+
+    def extras(self) -> dict[str, Any]:
+        if self._average is None:
+            return {}
+        return {"averaged": self._objective.variables.shaped(self._average)}
+
+    def _measure(self, x: Vector, jac: Vector) -> float:
+        """The size of the projected gradient, or NaN unless the whole gradient is finite."""
+        cells, passes = self._cells, self._passes
+        cells[self._next_cell], cells[self._g_cell] = address(x), address(jac)
+        passes.measure.run()
+        totals, slot = passes.measure.totals, passes.largest_slot
+        return totals[slot + 1] if totals[slot] < math.inf else math.nan
+
+    def _rate_will_rise(self) -> bool:
+        dials, now = self._engine.dials, self._engine.steps
+        ahead = np.geomspace(1, min(max(self._max_steps - now, 1), 1e6), 200).astype(int)
+        try:
+            return any(dials.rate_at(now + int(steps) - 1) > self.lr for steps in ahead)
+        except OverflowError:
+            return True
+
+    def _about_decay(self) -> str:
+        if not getattr(self._engine.rule, "weight_decay", 0):
+            return ""
+        return " Weight decay holds x away from the minimum of the objective itself."
+
+    def _non_finite(self, what: str) -> Ending:
+        if self._engine.rule.nonfinite == "raise":
+            raise FloatingPointError(f"{what}, at step {self._engine.steps}")
+        return Ending(
+            Reason.NON_FINITE,
+            f"{what}; x is the last good point. Lower the rate (it was "
+            f"{self._engine.dials['lr']:.3g}), set max_grad_norm, or set bounds that keep x where "
+            "the objective is defined.",
+        )

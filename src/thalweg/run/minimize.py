@@ -1,0 +1,97 @@
+"""`minimize`: check what the user asked for, and hand it to the loop."""
+
+import math
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+from thalweg.box import make_box
+from thalweg.rules import RULES, Rule
+from thalweg.run.callbacks import Run
+from thalweg.run.first_order import FirstOrder
+from thalweg.run.loop import Leg, Limits, Loop
+from thalweg.run.objective import Objective
+from thalweg.run.progress import Progress
+from thalweg.run.result import Result
+from thalweg.run.stationarity import Stationarity
+from thalweg.run.variables import Variables
+from thalweg.settings import COUNT, FINITE, NON_NEGATIVE, POSITIVE_COUNT, Range, by_name
+
+Callback = Callable[[Run], object]
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: Any,
+    method: Any = "adam",
+    *,
+    jac: Any = None,
+    args: Any = (),
+    bounds: Any = None,
+    gtol: float | None = None,
+    max_steps: int | None = 15_000,
+    max_evals: int | None = None,
+    max_time: float | None = None,
+    target: float | None = None,
+    callback: Callback | Sequence[Callback] | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Find a local minimum of `fun(x, *args)`, starting from `x0`.
+
+    Parameters
+    ----------
+    x0
+        An array of any shape, a list or a number. It is never changed. float32 and complex arrays
+        keep their type; integers become float64.
+    method
+        A method such as `LBFGS()` or `Adam(0.01)`, the name of one, or a list of stages.
+    jac
+        True if `fun` returns `(value, gradient)`, or a function that returns the gradient. None
+        and "2-point" use forward differences, then central ones; "3-point", central throughout.
+    bounds
+        Two numbers for all variables, a `(lower, upper)` pair for each, or `Bounds` (this
+        package's or SciPy's). None is no bound. `fun` is never called outside them.
+    gtol
+        Converge when no component of the projected gradient exceeds this. The default is a test
+        that does not depend on the scale or offset of `fun`.
+    max_steps, max_evals, max_time
+        Budgets for the whole run: steps, calls of `fun`, and seconds. None is no limit.
+    target
+        Succeed as soon as `fun` is at or below this.
+    callback
+        A function of a `Run`, or a list of them, called at the start and after each step.
+    progress
+        Whether to show a bar. By default one appears on a terminal after two seconds.
+    """
+    started = perf_counter()
+    limits = Limits(
+        NON_NEGATIVE.or_none("gtol", gtol),
+        _limit(COUNT, "max_steps", max_steps),
+        _limit(POSITIVE_COUNT, "max_evals", max_evals),
+        _limit(NON_NEGATIVE, "max_time", max_time),
+        -math.inf if target is None else FINITE("target", target),
+    )
+    callbacks = _callbacks(callback)
+    bar = Progress(progress, None if limits.max_steps == math.inf else int(limits.max_steps))
+    variables = Variables(x0)
+    box = make_box(bounds, variables.shape, variables.dtype)
+    if box:
+        box.clip(variables.start)
+    deadline = started + limits.max_time
+    objective = Objective(fun, jac, args, variables, box, limits.max_evals, deadline)
+    test = Stationarity(objective, limits.gtol)
+    rule = by_name(method, RULES)
+    assert isinstance(rule, Rule)
+    legs = [Leg(lambda start, steps: FirstOrder(rule, start, objective, test, steps), math.inf)]
+    return Loop(objective, limits, callbacks, bar, started).run(legs)
+
+
+def _limit(allowed: Range, name: str, value: Any) -> float:
+    return math.inf if value is None or value == math.inf else allowed(name, value)  # type: ignore[no-any-return]
+
+
+def _callbacks(given: Any) -> Sequence[Callback]:
+    callbacks = () if given is None else given if isinstance(given, list | tuple) else (given,)
+    if not all(map(callable, callbacks)):
+        raise TypeError(f"callback must be a function of the run, or a list of them, not {given!r}")
+    return callbacks

@@ -1,0 +1,76 @@
+"""What a run returns."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Reason(StrEnum):
+    """Why a run ended. Each compares equal to its name in lower case."""
+
+    CONVERGED = "converged"
+    """The test of stationarity passed."""
+    TARGET = "target"
+    """The objective reached `target`."""
+    PRECISION = "precision"
+    """Rounding hides any further progress. A success unless a `gtol` was set."""
+    STALLED = "stalled"
+    """The method cannot go on, at a point that is no minimum as far as it can tell."""
+    MAX_STEPS = "max_steps"
+    MAX_EVALS = "max_evals"
+    MAX_TIME = "max_time"
+    NON_FINITE = "non_finite"
+    """The objective or its gradient was not finite. The result is the last good point."""
+    STOPPED = "stopped"
+    """The callback ended the run."""
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Ending(NamedTuple):
+    reason: Reason
+    message: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The last point of a run, and how the run ended. `fun` is always the objective at `x`."""
+
+    x: NDArray[Any]
+    fun: float
+    jac: NDArray[Any]
+    """NaN throughout if the run ended before it had a gradient."""
+    grad_norm: float
+    """The largest component of the projected gradient."""
+    nit: int
+    nfev: int
+    """Calls of the objective, those for finite differences included."""
+    njev: int
+    success: bool
+    reason: Reason
+    message: str
+    history: dict[str, NDArray[Any]]
+    """Columns of equal length: step, fun, grad_norm, lr, nfev, time, and what was recorded."""
+    averaged: NDArray[Any] | None = None
+    """The average of the iterates, if the method kept one."""
+    hess_inv: Any = None
+    """A quasi-Newton method's estimate of the inverse Hessian."""
+
+    def __repr__(self) -> str:
+        with np.printoptions(threshold=8, precision=8, linewidth=88):
+            x = np.array2string(self.x, prefix=" " * 11)
+        rows = {
+            "success": self.success,
+            "reason": self.reason.value,
+            "message": self.message,
+            "fun": self.fun,
+            "grad_norm": f"{self.grad_norm:.3g}",
+            "x": x,
+            "nit": self.nit,
+            "nfev": self.nfev,
+        }
+        return "\n".join(f"{name:>9}: {value}" for name, value in rows.items())
