@@ -5,12 +5,13 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, dataclass_transform
+from typing import Any, dataclass_transform
 
 import numpy as np
 
 
-class Range(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Range:
     """The numbers that a setting may take."""
 
     description: str

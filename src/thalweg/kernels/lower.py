@@ -12,6 +12,7 @@ vectorises, and sums are taken in the same order on every machine. No operation 
 reordered.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -24,20 +25,8 @@ Value: TypeAlias = Any
 _F64, _I32, _I64, _POINTER = ir.DoubleType(), ir.IntType(32), ir.IntType(64), ir.PointerType()
 _FLOATS = {"float32": ir.FloatType(), "float64": _F64}
 _BITS = {"float32": 32, "float64": 64}
+_VECTOR_BITS = 256
 _ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "%": "frem", "neg": "fneg"}
-
-
-def lanes(program: Program) -> int:
-    """The elements in a vector. A pure reduction takes more, to hide the latency of its sums."""
-    return (512 if program.stores else 1024) // _BITS[program.dtype]
-
-
-def shared_terms(program: Program) -> list[int]:
-    """The nodes that `prepare` hands to `loop`."""
-    read = {i for node in program.nodes if node.varying for i in node.operands}
-    read.update((i for _, i in program.stores), program.sums, program.peaks)
-    nodes = program.nodes
-    return sorted(i for i in read if not nodes[i].varying and nodes[i].op != "constant")
 
 
 def lower(program: Program) -> str:
@@ -111,7 +100,7 @@ def _prepare(build: Any, program: Program) -> None:
             )
         elif not node.varying:
             values[i] = _compute(build, node, [values[j] for j in node.operands], _F64)
-    for target, terms in ((carried, program.carries), (shared, shared_terms(program))):
+    for target, terms in ((carried, program.carries), (shared, program.shared_terms())):
         for slot, i in enumerate(terms):
             build.store(values[i], _element(build, target, slot, _F64))
     build.ret_void()
@@ -135,50 +124,61 @@ class _Loop:
         ]
         self.shared = {
             i: _convert(build, _read(build, shared, slot), self.float)
-            for slot, i in enumerate(shared_terms(program))
+            for slot, i in enumerate(program.shared_terms())
         }
-        width = lanes(program)
-        whole = build.and_(count, _I64(-width))
-        folded = self._span(_I64(0), whole, width, None)
-        self._add_to(totals, self._span(whole, count, 1, folded))
+        # Several vectors at a time hide the latency of sums, as long as registers last.
+        terms = len(program.sums) + len(program.peaks)
+        copies = 1 if terms > 6 else 2 if terms > 2 or program.stores else 4
+        width = _VECTOR_BITS // _BITS[program.dtype]
+        whole = build.and_(count, _I64(-width * copies))
+        folded = self._span(_I64(0), whole, width, copies, None)
+        self._add_to(totals, self._span(whole, count, 1, 1, folded))
         build.ret_void()
 
     def _span(
-        self, start: Value, end: Value, width: int, so_far: list[Value] | None
+        self, start: Value, end: Value, width: int, copies: int, so_far: list[Value] | None
     ) -> list[Value]:
         """A loop over [start, end). Returns its sums and peaks, as vectors of one lane."""
-        build, program = self.build, self.program
-        kind = ir.VectorType(self.float, width)
-        values = {i: self._splat(value, width) for i, value in self.shared.items()}
-        terms = (*program.sums, *program.peaks)
+        build, kind = self.build, ir.VectorType(self.float, width)
+        shared = {i: self._splat(value, width) for i, value in self.shared.items()}
+        slots = range(len(self.program.sums) + len(self.program.peaks))
         before = build.block
         head, body, after = (build.append_basic_block() for _ in range(3))
         build.branch(head)
 
         build.position_at_end(head)
-        index, running = build.phi(_I64), [build.phi(kind) for _ in terms]
-        firsts = [start, *(so_far or [_filled(kind, 0)] * len(terms))]
+        index = build.phi(_I64)
+        index.add_incoming(start, before)
+        running = [[build.phi(kind) for _ in slots] for _ in range(copies)]
         build.cbranch(build.icmp_signed("<", index, end), body, after)
 
         build.position_at_end(body)
-        for i, node in enumerate(program.nodes):
-            if node.op == "load":
-                pointer, stored = self._place(int(node.source), index, width)
-                values[i] = _convert(build, build.load(pointer, typ=stored, align=1), kind)
-            elif node.varying or node.op == "constant":
-                values[i] = _compute(build, node, [values[j] for j in node.operands], kind)
-        for column, i in program.stores:
-            pointer, stored = self._place(column, index, width)
-            build.store(_convert(build, values[i], stored), pointer, align=1)
-        nexts = [self._fold(slot, running[slot], values[i]) for slot, i in enumerate(terms)]
-        nexts.insert(0, build.add(index, _I64(width)))
-        for phi, first, following in zip([index, *running], firsts, nexts, strict=True):
-            phi.add_incoming(first, before)
-            phi.add_incoming(following, body)
+        places = [build.add(index, _I64(copy * width)) for copy in range(copies)]
+        # All loads come before any store: a load stalls behind a store that is 4 KiB away.
+        computed = [self._evaluate(dict(shared), at, kind) for at in places]
+        for column, i in self.program.stores:
+            for at, values in zip(places, computed, strict=True):
+                pointer, stored = self._place(column, at, width)
+                build.store(_convert(build, values[i], stored), pointer, align=1)
+        for phis, values in zip(running, computed, strict=True):
+            for slot, i in enumerate((*self.program.sums, *self.program.peaks)):
+                phis[slot].add_incoming(so_far[slot] if so_far else _filled(kind, 0), before)
+                phis[slot].add_incoming(self._fold(slot, phis[slot], values[i]), body)
+        index.add_incoming(build.add(index, _I64(width * copies)), body)
         build.branch(head)
 
         build.position_at_end(after)
-        return [self._halve_to_one(slot, vector) for slot, vector in enumerate(running)]
+        return [self._fold_all(slot, [phis[slot] for phis in running]) for slot in slots]
+
+    def _evaluate(self, values: dict[int, Value], at: Value, kind: Any) -> dict[int, Value]:
+        build = self.build
+        for i, node in enumerate(self.program.nodes):
+            if node.op == "load":
+                pointer, stored = self._place(int(node.source), at, kind.count)
+                values[i] = _convert(build, build.load(pointer, typ=stored, align=1), kind)
+            elif node.varying or node.op == "constant":
+                values[i] = _compute(build, node, [values[j] for j in node.operands], kind)
+        return values
 
     def _place(self, column: int, index: Value, width: int) -> tuple[Value, Any]:
         stored = _FLOATS[self.program.columns[column].dtype]
@@ -203,7 +203,8 @@ class _Loop:
         larger = build.select(build.icmp_signed(">", a_bits, b_bits), a_bits, b_bits)
         return build.bitcast(larger, a.type)
 
-    def _halve_to_one(self, slot: int, vector: Value) -> Value:
+    def _fold_all(self, slot: int, vectors: Sequence[Value]) -> Value:
+        vector = functools.reduce(functools.partial(self._fold, slot), vectors)
         while half := vector.type.count // 2:
             low, high = self._pick(vector, range(half)), self._pick(vector, range(half, 2 * half))
             vector = self._fold(slot, low, high)

@@ -1,15 +1,16 @@
 """NumPy arrays as raw memory."""
 
 import ctypes
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from thalweg.kernels.records import OBJECT_HEADER, Binding, Bindings
+from thalweg.kernels.records import OBJECT_HEADER
 
 _CACHE_LINE = 64
+_GAP = 10  # vectors
+_HEAP_SIZES = range(1 << 14, 1 << 25)  # bytes; larger blocks never come from the heap
 _word_at = ctypes.c_ssize_t.from_address
 
 
@@ -26,39 +27,14 @@ def aligned_zeros(size: int, dtype: DTypeLike) -> NDArray[Any]:
     return padded[start : start + size]
 
 
-class Expected(NamedTuple):
-    """An array that a binder takes: one like `template`, for the table cell at address `cell`."""
+def empty_above_a_gap(like: NDArray[Any]) -> NDArray[Any]:
+    """A vector to keep for a whole run, allocated so that free heap lies below it.
 
-    template: NDArray[Any]
-    cell: int
-    pinned: bool
-
-
-class Binder:
-    """Checks a tuple of arrays and writes their addresses into tables, in one native call.
-
-    `bind(arrays)` is true if all were as expected. See `records.Binding` for what that means.
+    glibc gives the top of its heap back to the system whenever it is free. An objective whose
+    temporaries lie there faults them in again on every call, which can triple its time. They
+    settle in the gap instead, which takes no memory until it is used.
     """
-
-    def __init__(self, expected: Sequence[Expected], spans: NDArray[np.int64]) -> None:
-        from thalweg.kernels.native import routines
-
-        rows = [Binding(id(e.template), e.cell, e.pinned, e.template.nbytes) for e in expected]
-        bindings = (Binding * len(rows))(*rows)
-        self._record = Bindings(
-            first=ctypes.addressof(bindings),
-            count=len(rows),
-            spans=address(spans),
-            span_count=len(spans),
-            array_type=id(np.ndarray),
-            items_offset=tuple.__basicsize__,
-        )
-        self._kept = expected, bindings, spans
-        self._address = ctypes.c_void_p(ctypes.addressof(self._record))
-        code = routines("thalweg.kernels.routines.bind", "bind")["bind"]
-        self._bind: Callable[[Any, Any], int] = ctypes.PYFUNCTYPE(
-            ctypes.c_int64, ctypes.c_void_p, ctypes.py_object
-        )(code)
-
-    def bind(self, arrays: tuple[Any, ...]) -> int:
-        return self._bind(self._address, arrays)
+    gap = [np.empty_like(like) for _ in range(_GAP)] if like.nbytes in _HEAP_SIZES else []
+    kept = np.empty_like(like)
+    del gap
+    return kept

@@ -10,7 +10,6 @@ import functools
 import hashlib
 import importlib
 import os
-import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,6 +17,8 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+
+from thalweg.kernels.trace import Program
 
 _PACKAGE = Path(__file__).parent.parent
 _DIGEST_SIZE = hashlib.sha256().digest_size
@@ -38,17 +39,15 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "thalweg")
 
 
-def load(identity: str, exports: Sequence[str], source: Callable[[], str]) -> dict[str, int]:
-    """The addresses of `exports` in the LLVM text `source()`, which `identity` determines."""
-    with _lock:
-        if identity not in _loaded:
-            path = _path(identity)
-            code = _read(path)
-            if code is None:
-                code = _compile(source(), exports)
-                _write(path, code)
-            _loaded[identity] = _link(path.stem, code, exports)
-        return _loaded[identity]
+def kernel(program: Program) -> dict[str, int]:
+    """The addresses of a program's `prepare` and `loop`."""
+
+    def source() -> str:
+        from thalweg.kernels.lower import lower
+
+        return lower(program)
+
+    return _load(repr(program), ("prepare", "loop"), source)
 
 
 def routines(module: str, *exports: str) -> dict[str, int]:
@@ -59,7 +58,20 @@ def routines(module: str, *exports: str) -> dict[str, int]:
 
         return llvm_text(importlib.import_module(module), exports)
 
-    return load(f"{module}{exports}", exports, source)
+    return _load(f"{module}{exports}", exports, source)
+
+
+def _load(identity: str, exports: Sequence[str], source: Callable[[], str]) -> dict[str, int]:
+    """The addresses of `exports` in the LLVM text `source()`, which `identity` determines."""
+    with _lock:
+        if identity not in _loaded:
+            path = _path(identity)
+            code = _read(path)
+            if code is None:
+                code = _compile(source(), exports)
+                _write(path, code)
+            _loaded[identity] = _link(path.stem, code, exports)
+        return _loaded[identity]
 
 
 def _path(identity: str) -> Path:
@@ -87,6 +99,8 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, code: bytes) -> None:
+    import tempfile
+
     # Without a writable cache, each process compiles for itself.
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

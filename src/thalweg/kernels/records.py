@@ -1,4 +1,4 @@
-"""The records that Python and the compiled routines share. Every field is a 64-bit integer."""
+"""The records that Python and the compiled routines share. Every field has 64 bits."""
 
 import ctypes
 from typing import Any
@@ -67,9 +67,15 @@ class Binding(ctypes.Structure):
 
 
 class Bindings(ctypes.Structure):
-    """A list of bindings, and the sorted byte ranges of the pinned arrays."""
+    """A list of bindings, the sorted byte ranges of the pinned arrays, and a list of sequels."""
 
-    _fields_ = _fields("first count spans span_count array_type items_offset")
+    _fields_ = _fields("first count spans span_count array_type items_offset sequels sequel_count")
+
+
+class Sequel(ctypes.Structure):
+    """A job to run once the arrays are bound. It fails if its first total exceeds `limit`."""
+
+    _fields_ = [*_fields("run job totals"), ("limit", ctypes.c_double)]
 
 
 class ArrayHeader(ctypes.Structure):

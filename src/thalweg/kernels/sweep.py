@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from thalweg.kernels import team
 from thalweg.kernels.memory import address
-from thalweg.kernels.records import BLOCK, TOTALS, Entry, Job
+from thalweg.kernels.records import BLOCK, TOTALS, Entry, Job, Sequel
 from thalweg.kernels.trace import Column, Program
 
 _HEAD = ctypes.sizeof(Entry) // 8
@@ -66,14 +66,14 @@ class _Code(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _code(program: Program) -> _Code:
-    from thalweg.kernels import lower, native
+    from thalweg.kernels import native
 
-    kernel = native.load(repr(program), ("prepare", "loop"), lambda: lower.lower(program))
+    kernel = native.kernel(program)
     walk = native.routines("thalweg.kernels.routines.sweep", "block", "run")
     run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(walk["run"])
     streams = len(program.stores) + sum(node.op == "load" for node in program.nodes)
     element_bytes = streams * np.dtype(program.dtype).itemsize
-    terms = len(lower.shared_terms(program))
+    terms = len(program.shared_terms())
     return _Code(kernel["prepare"], kernel["loop"], walk["block"], run, terms, element_bytes)
 
 
@@ -114,8 +114,15 @@ class Sweep:
         )
         self._run, self._address = code.run, ctypes.c_void_p(ctypes.addressof(self._job))
         self._grain = max(BLOCK, _BYTES_FOR_A_THREAD // code.element_bytes)
-        if table.size < 2 * self._grain:
+        self.is_small = table.size < 2 * self._grain
+        """Too small for threads to pay."""
+        if self.is_small:
             self.run = functools.partial(self._run, self._address)  # type: ignore[method-assign]
+
+    def as_sequel(self, limit: float) -> Sequel:
+        """For a small sweep, to be run from native code."""
+        run = ctypes.cast(self._run, ctypes.c_void_p).value  # type: ignore[arg-type]
+        return Sequel(run, self._address.value, self._job.totals, limit)
 
     def run(self) -> None:
         self._job.threads, self._job.share = team.enlist(self._table.size // self._grain or 1)

@@ -45,6 +45,13 @@ class Program(NamedTuple):
     sums: tuple[int, ...]
     peaks: tuple[int, ...]
 
+    def shared_terms(self) -> list[int]:
+        """The nodes that are computed once for an array, and then used for its elements."""
+        nodes = self.nodes
+        read = {i for node in nodes if node.varying for i in node.operands}
+        read.update((i for _, i in self.stores), self.sums, self.peaks)
+        return sorted(i for i in read if not nodes[i].varying and nodes[i].op != "constant")
+
 
 class Tracer:
     """Makes the symbols for one program, and is their array namespace.

@@ -18,6 +18,7 @@ class Dials:
         self.names = tuple(starts)
         self.array = np.array(list(starts.values()), float)
         self._values, self._slots = self.array.data, {name: i for i, name in enumerate(starts)}
+        self._own_rate = self._hyperparameters["lr"].value
         self.replaced_rate: Hyper | None = None
         self.replace_rate(None)
 
@@ -41,10 +42,10 @@ class Dials:
     def replace_rate(self, rate: Hyper | None) -> None:
         """Use `rate` in place of the rule's own, which None brings back."""
         self.replaced_rate = None if rate is None else AMOUNT("lr", rate)
-        rate = self._rule.lr if rate is None else self.replaced_rate  # type: ignore[attr-defined]
-        self._hyperparameters["lr"] = Hyperparameter(rate, AMOUNT.allowed)
-        if not callable(rate):
-            self["lr"] = rate
+        chosen = self._own_rate if self.replaced_rate is None else self.replaced_rate
+        self._hyperparameters["lr"] = Hyperparameter(chosen, AMOUNT.allowed)
+        if not callable(chosen):
+            self["lr"] = chosen
         self.scheduled = [
             (self._slots[name], name, value, allowed)
             for name, (value, allowed) in self._hyperparameters.items()

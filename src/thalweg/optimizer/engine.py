@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from thalweg.kernels.records import Sequel
 from thalweg.optimizer.dials import Dials
 from thalweg.optimizer.group import Group
 from thalweg.rules.base import Rule
@@ -50,6 +51,18 @@ class Engine:
         for group in self.groups:
             group.update.run()
         self.steps += 1
+
+    def as_sequels(self) -> list[Sequel]:
+        """All three parts of a step, for one native call; none if the step needs Python between.
+
+        For a small step, calls cost more than arithmetic. The owner turns the dials beforehand,
+        and counts the step afterwards.
+        """
+        groups = self.groups
+        if self._clips or self._averages or not all(group.update.is_small for group in groups):
+            return []
+        checks = [group.measure.as_sequel(group.limit) for group in groups if self._checks]
+        return checks + [group.update.as_sequel(math.inf) for group in groups]
 
     def _norm(self) -> tuple[float, float]:
         """The gradient's norm times a unit, and that unit."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thalweg.kernels.memory import Binder
+from thalweg.kernels.binder import Binder, binder
 from thalweg.optimizer.engine import Engine
 from thalweg.optimizer.group import AVERAGE, STAMPS, Group
 from thalweg.optimizer.nonfinite import Skips
@@ -49,6 +49,7 @@ class Optimizer:
             for row, parameter in enumerate(members):
                 parameter.join(group, row)
         self._binder: Binder | None = None
+        self._sequels = engine.as_sequels()
         self._follow_params()
         self._averages = rule.average is not None
         if self._averages:
@@ -103,9 +104,16 @@ class Optimizer:
         SciPy sparse array, to update only those rows; or None, to leave that parameter alone.
         """
         with self._lock:
-            engine, binder = self._engine, self._binder
+            engine, bind = self._engine, self._binder
             arrays = self._leaves(self._params) + self._leaves(grads)
-            if binder and not self._lagging and binder.bind(arrays):
+            if bind and self._sequels:
+                if engine.dials.scheduled:
+                    engine.dials.turn_to(engine.steps)
+                if bind(arrays):
+                    engine.steps += 1
+                    self._skips.in_a_row = 0
+                    return True
+            elif bind and not self._lagging and bind(arrays):
                 if engine.needs_measure:
                     engine.measure()
                 if engine.admit():
@@ -177,13 +185,13 @@ class Optimizer:
     def _follow_params(self) -> None:
         arrays, parameters = self._tree.leaves(self._params, "params"), self._parameters
         # The binder stays away until the new places have passed every check.
-        binder, self._binder = self._binder, None
+        bind, self._binder = self._binder, None
         moved = [parameter.follow(a) for parameter, a in zip(parameters, arrays, strict=True)]
-        if binder is None or any(moved):
+        if bind is None or any(moved):
             self._footprint = Footprint({p.name: p.array for p in parameters})
             xs, gradients = zip(*(p.expected() for p in parameters), strict=True)
-            binder = Binder(xs + gradients, self._footprint.spans)
-        self._binder = binder
+            bind = binder(xs + gradients, self._footprint.spans, self._sequels)
+        self._binder = bind
 
     def _describe_refusal(self) -> str:
         sizes = [p.largest_gradient() for p in self._parameters]

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thalweg.kernels.memory import Expected, address
+from thalweg.kernels.binder import Expected
+from thalweg.kernels.memory import address
 from thalweg.optimizer.group import AVERAGE, STAMPS, STEP, Group
 from thalweg.optimizer.sparse import Rows, as_rows, caught_up
 
@@ -143,7 +144,7 @@ class Parameter:
 
     def _take_rows(self, rows: Rows, name: str, is_shared: Any) -> None:
         with np.errstate(over="ignore"):
-            values = np.require(self._numbers(rows.values, name), self.dtype, "CA")
+            values = np.require(self._numbers(rows.values, name), self.dtype, ["C", "A"])
         values = values.copy() if is_shared(values) else values
         indices, width = rows.indices, math.prod(self.shape[1:]) * self._reals
         if not self._in_c_order:  # a row is scattered, so each element is a row of its own

@@ -64,10 +64,11 @@ def _from_matrix(matrix: Any, shape: tuple[int, ...], name: str) -> Rows:
     is_vector = len(shape) == 1 and matrix.shape in ((1, *shape), (*shape, 1))
     if matrix.shape != shape and not is_vector:
         raise ValueError(f"{name} must have shape {shape}, not {matrix.shape}")
-    entries = matrix.tocoo().reshape(shape)
-    rows, packed_rows = np.unique(entries.coords[0], return_inverse=True)
+    entries = matrix.tocoo()
+    coords = (sum(entries.coords),) if is_vector else entries.coords  # one of the two is zero
+    rows, packed_rows = np.unique(coords[0], return_inverse=True)
     values = np.zeros((len(rows), *shape[1:]), entries.dtype)
-    np.add.at(values, (packed_rows, *entries.coords[1:]), entries.data)
+    np.add.at(values, (packed_rows, *coords[1:]), entries.data)
     return _from_pair(rows, values, shape, name)
 
 

@@ -21,7 +21,8 @@ class Scalar(float):
     """The first value of a piece of state that is one number for a whole array."""
 
 
-class Scheduled(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Scheduled:
     """The check of a hyperparameter: a number in `allowed`, or a schedule, or a tuple of them."""
 
     allowed: Range

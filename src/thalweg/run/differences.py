@@ -52,6 +52,10 @@ class Differences:
         changed, self.is_central = not self.is_central, True
         return changed
 
+    def shorten(self) -> None:
+        """Take shorter steps for the next central gradient, to see how much the steps matter."""
+        self._steps /= 4
+
     def gradient(self, x: Vector, value: float) -> Vector:
         """A variable that equal bounds fix gets zero."""
         g = None if self.is_central else self._forward(x, value)

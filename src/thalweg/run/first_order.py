@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thalweg.box import Box, projected
-from thalweg.kernels.memory import address, aligned_zeros
+from thalweg.kernels.memory import address, empty_above_a_gap
 from thalweg.kernels.trace import Program, Tracer
 from thalweg.ops import Real, clip
 from thalweg.optimizer.engine import Engine
@@ -51,7 +51,7 @@ class _Passes(Group):
         if AVERAGE in self.state:
             stores[".next_average"] = self._trace_average(tracer, x)
         move = x - tracer.load(".x")
-        return tracer.program(stores, carries, sums=[tracer.load(".g") * move], peaks=[move, x])
+        return tracer.program(stores, carries, sums=[tracer.load(".g") * move], peaks=[move])
 
 
 class FirstOrder(Stepper):
@@ -68,7 +68,7 @@ class FirstOrder(Stepper):
         self._x_cell, self._next_cell, self._copy_cell, self._g_cell = map(
             passes.table.cell, (".x", ".next", ".copy", ".g")
         )
-        self._next = aligned_zeros(self.x.size, self.x.dtype)
+        self._next = empty_above_a_gap(self.x)
         self._average = passes.state.get(AVERAGE)
         if self._average is not None:
             self._average[:] = self.x
@@ -76,7 +76,7 @@ class FirstOrder(Stepper):
         self.lr = engine.dials["lr"]
         self._trend = Trend(self.fun)
         self._settled, self._unexplained, self._still = False, False, 0
-        self._largest_x, self._next_note = 0.0, 1
+        self._tiny_move, self._next_note = 0.0, 1
         self.take_gradient(start.jac)
 
     def take_gradient(self, jac: Vector) -> None:
@@ -98,8 +98,8 @@ class FirstOrder(Stepper):
             self._passes.table.point(AVERAGE, self._average)
             self._passes.table.point(".next_average", self._next_average)
         engine.update()
-        promise, move, size = self._passes.update.totals[:3]
-        if not size < math.inf:
+        promise, move = self._passes.update.totals[:2]
+        if not move < math.inf:
             return self._non_finite("The step gave variables that are not finite")
         fun, jac = self._objective(self._next, copy)
         if jac is None or not math.isfinite(fun):
@@ -116,11 +116,11 @@ class FirstOrder(Stepper):
             self._average, self._next_average = self._next_average, self._average
         self._trend.add(fun, grad_norm, promise)
         self._still = 0 if move else self._still + 1
-        self._largest_x = max(self._largest_x, min(size, 1.0))
-        self._settled = move <= self._test.tolerance * max(size, self._largest_x)
         if engine.steps == self._next_note:
             self._next_note *= 2
             self._test.note(self.x)
+            self._tiny_move = self._test.tolerance * float(self._test.scale(self.x).max())
+        self._settled = move <= self._tiny_move
         return None
 
     def verdict(self) -> Ending | None:

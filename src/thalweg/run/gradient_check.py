@@ -66,6 +66,7 @@ def check_gradient(
     estimate = differences.gradient(point, value)
     tolerance = rtol * np.abs(estimate) + _SAFETY * differences.error
     if not (np.abs(given - estimate) <= tolerance).all():
+        differences.shorten()
         rough, estimate = estimate, differences.gradient(point, value)
         tolerance = rtol * np.abs(estimate) + _SAFETY * differences.error + np.abs(rough - estimate)
     if box:

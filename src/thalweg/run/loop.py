@@ -81,8 +81,7 @@ class Loop:
                     self._run._stepper = self._start(leg, last_step)
                     self._observe(self._run._stepper)
                 else:
-                    point = self._run._stepper
-                    point = Point(point.x, point.fun, point.jac)
+                    point = self._run._stepper.point()
                     self._run._stepper = leg.begin(point, last_step - self._step)
                 ending = self._follow(self._run._stepper, last_step)
                 has_steps_left = ending.reason is Reason.MAX_STEPS and (

@@ -87,7 +87,7 @@ def minimize(
 
 
 def _limit(allowed: Range, name: str, value: Any) -> float:
-    return math.inf if value is None or value == math.inf else allowed(name, value)  # type: ignore[no-any-return]
+    return math.inf if value is None or value == math.inf else allowed(name, value)
 
 
 def _callbacks(given: Any) -> Sequence[Callback]:

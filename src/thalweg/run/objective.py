@@ -140,11 +140,11 @@ class Objective:
         return float(array.item())
 
     def _vector(self, is_unshared: bool, g: Any, x: Vector) -> Vector:
-        if type(g) is np.ndarray and g.dtype is x.dtype and self.variables.is_flat:
-            if g.shape == x.shape:
-                # An array that owns its data, and that nothing else refers to, cannot change.
-                adopt = self._may_adopt and is_unshared and g.flags.owndata and g.flags.carray
-                return g if adopt else g.copy()
+        is_plain = type(g) is np.ndarray and g.dtype is x.dtype and g.shape == x.shape
+        if is_plain and self.variables.is_flat:
+            # An array that owns its data, and that nothing else refers to, cannot change.
+            adopt = self._may_adopt and is_unshared and g.flags.owndata and g.flags.carray
+            return g if adopt else g.copy()  # type: ignore[no-any-return]
         return self.variables.gradient(g)
 
 

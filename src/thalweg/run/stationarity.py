@@ -30,14 +30,12 @@ class Stationarity:
         self._objective, self.gtol = objective, gtol
         start = objective.variables.start
         self.tolerance = _TOLERANCE[start.dtype.char]
-        self._reach: Vector | None = None
+        self._reach = np.minimum(np.abs(start), 1).astype(np.float32)
         self._probe_below = math.inf
-        self.note(start)
 
     def note(self, x: Vector) -> None:
         """Learn how large each variable gets. Below that, and below 1, it counts as zero."""
-        reach = np.minimum(np.abs(x), 1).astype(np.float32)
-        self._reach = reach if self._reach is None else np.maximum(self._reach, reach, out=reach)
+        np.maximum(self._reach, np.minimum(np.abs(x), 1), out=self._reach, casting="same_kind")
 
     def scale(self, x: Vector) -> Vector:
         """The size that changes of each variable are measured against."""

@@ -47,6 +47,9 @@ class Stepper(ABC):
     def take_gradient(self, jac: Vector) -> None:
         """Replace the gradient at the present point."""
 
+    def point(self) -> Point:
+        return Point(self.x, self.fun, self.jac)
+
     def extras(self) -> dict[str, Any]:
         """The fields of the result that only some methods fill."""
         return {}

@@ -12,16 +12,18 @@ from thalweg.kernels.records import (
     ArrayHeader,
     Binding,
     Bindings,
+    Sequel,
 )
-from thalweg.kernels.routines.machine import view, words
+from thalweg.kernels.routines.machine import call, doubles, view, words
 
 _bindings, _binding, _header = view(Bindings), view(Binding), view(ArrayHeader)
-_BINDING_SIZE = ctypes.sizeof(Binding)
+_sequel = view(Sequel)
+_BINDING_SIZE, _SEQUEL_SIZE = ctypes.sizeof(Binding), ctypes.sizeof(Sequel)
 _LOW_HALF = 0xFFFFFFFF
 
 
 def bind(address: int, arrays: int) -> int:
-    """Returns 1 if every array was as expected, and 0 at the first that was not."""
+    """Returns 0 at the first array that is not as expected, or sequel that fails; or else 1."""
     bindings = _bindings(address)
     if words(arrays + OBJECT_HEADER)[0] != bindings.count:
         return 0
@@ -57,4 +59,9 @@ def bind(address: int, arrays: int) -> int:
         if low < bindings.span_count and spans[2 * low] < array.data + binding.bytes:
             return 0
         words(binding.cell)[0] = array.data
+    for i in range(bindings.sequel_count):
+        sequel = _sequel(bindings.sequels + i * _SEQUEL_SIZE)
+        call(sequel.run, sequel.job)
+        if not doubles(sequel.totals)[0] <= sequel.limit:
+            return 0
     return 1

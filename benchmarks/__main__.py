@@ -1,0 +1,16 @@
+import importlib
+import os
+import platform
+import sys
+from importlib.metadata import version
+
+NAMES = ("smoothing", "steps", "rules", "startup")
+
+chosen = sys.argv[1:] or NAMES
+if unknown := set(chosen) - set(NAMES):
+    sys.exit(f"no benchmark is called {min(unknown)}; choose from {', '.join(NAMES)}")
+packages = ("numpy", "numba", "scipy", "genoxide", "torch", "jax", "optax")
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+print(", ".join(f"{name} {version(name)}" for name in packages))
+for name in chosen:
+    importlib.import_module(f"benchmarks.{name}").main()

@@ -1,0 +1,99 @@
+"""Threads, processes and the cache."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import thalweg as tw
+
+JOB = """
+    import sys
+    import numpy as np
+    import thalweg as tw
+
+    def job(_=None):
+        x = np.linspace(1, 2, 300_000)
+        optimizer = tw.Optimizer(x, tw.Adam(0.1, max_grad_norm=1))
+        for _ in range(3):
+            optimizer.step(x * x)
+        return float(x.sum())
+"""
+
+
+def job(seed):
+    rng = np.random.default_rng(seed)
+    params = [rng.standard_normal(size, "f4") for size in (250_001, 17, 90_000)]
+    optimizer = tw.Optimizer(params, tw.Adam(0.1, max_grad_norm=1))
+    for _ in range(20):
+        optimizer.step([p * p for p in params])
+    return np.concatenate(params).tobytes()
+
+
+def test_the_same_bits_for_any_number_of_threads(set_threads):
+    results = set()
+    for threads in (1, 2, 3, 7):
+        set_threads(threads)
+        results.add(job(0))
+    assert len(results) == 1
+
+
+def test_python_threads_get_the_serial_results(set_threads):
+    set_threads(3)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(job, range(8))) == list(map(job, range(8)))
+
+
+def test_threads_that_share_an_optimizer_lose_no_step():
+    x = np.zeros(100_000)
+    optimizer = tw.Optimizer(x, tw.SGD(1))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: optimizer.step(np.ones(x.size)), range(200)))
+    assert (x == -200).all()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_children_get_the_parents_result(python):
+    script = """
+    import multiprocessing
+    expected = job()
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        print(pool.map(job, range(4)) == [expected] * 4)
+    """
+    assert python(JOB + script, THALWEG_NUM_THREADS=3) == "True"
+
+
+def test_the_cache_spares_later_processes_numba_and_mends_itself(python, tmp_path):
+    package = Path(tw.__file__).parent
+
+    def files():
+        return {path for path in package.rglob("*") if "__pycache__" not in path.parts}
+
+    def run(folder=tmp_path):
+        script = JOB + "\n    print(job(), 'numba' in sys.modules)"
+        return python(script, THALWEG_CACHE_DIR=folder).split()
+
+    before = files()
+    answer, compiled = run()
+    assert compiled == "True"
+    assert run() == [answer, "False"]
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:-9])
+    assert run() == [answer, "True"]
+    assert run(folder=path / "cannot be a folder") == [answer, "True"]
+    assert files() == before
+
+
+def test_importing_loads_no_compiler_and_no_framework(python):
+    script = """
+    import sys, thalweg
+    print(sys.modules.keys() & {"numba", "llvmlite", "scipy", "torch", "jax", "tqdm"})
+    """
+    assert python(script) == "set()"
+
+
+def test_a_bad_number_of_threads_is_refused():
+    with pytest.raises(ValueError, match="number of threads"):
+        tw.set_num_threads(0)
