@@ -4,6 +4,7 @@ from thalweg import ops, schedules
 from thalweg.box import Bounds
 from thalweg.kernels.team import get_num_threads, set_num_threads
 from thalweg.optimizer import Optimizer, SkippedStepWarning
+from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.rules import (
     SGD,
     Adadelta,
@@ -22,9 +23,12 @@ from thalweg.run.callbacks import ReduceOnPlateau, Run
 from thalweg.run.gradient_check import GradientCheck, check_gradient
 from thalweg.run.minimize import minimize
 from thalweg.run.result import Reason, Result
+from thalweg.run.stages import Stage
 
 __version__ = "0.1.0"
 __all__ = [
+    "BFGS",
+    "LBFGS",
     "SGD",
     "Adadelta",
     "Adagrad",
@@ -45,6 +49,7 @@ __all__ = [
     "Run",
     "Scalar",
     "SkippedStepWarning",
+    "Stage",
     "check_gradient",
     "get_num_threads",
     "minimize",

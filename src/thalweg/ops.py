@@ -47,3 +47,17 @@ def where(condition: Real, if_true: Real, if_false: Real) -> Real:
 def clip(x: Real, lower: Real, upper: Real) -> Real:
     """The point of [lower, upper] nearest to x."""
     return minimum(maximum(x, lower), upper)
+
+
+def put(values: Real, index: Real, value: Real) -> Real:
+    """`values` with one item replaced: in place, unless it is one of JAX's immutable arrays."""
+    if hasattr(values, "at"):
+        return values.at[index].set(value)
+    values[index] = value
+    return values
+
+
+def row_dot(matrix: Real, row: Real, values: Real) -> Real:
+    """One row of a square matrix times a vector. NumPy adds in order, as the compiled twin does."""
+    terms = matrix[row] * values[: len(matrix)]
+    return terms.sum() if hasattr(values, "at") else terms.cumsum()[-1]

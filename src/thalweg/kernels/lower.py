@@ -23,7 +23,7 @@ from thalweg.kernels.trace import Node, Program
 Value: TypeAlias = Any
 
 _F64, _I32, _I64, _POINTER = ir.DoubleType(), ir.IntType(32), ir.IntType(64), ir.PointerType()
-_FLOATS = {"float32": ir.FloatType(), "float64": _F64}
+_ELEMENTS = {"float32": ir.FloatType(), "float64": _F64, "int8": ir.IntType(8)}
 _BITS = {"float32": 32, "float64": 64}
 _VECTOR_BITS = 256
 _ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "%": "frem", "neg": "fneg"}
@@ -53,6 +53,8 @@ def _read(build: Any, base: Value, index: int, kind: Any = _F64) -> Value:
 def _convert(build: Any, value: Value, kind: Any) -> Value:
     if value.type == kind:
         return value
+    if isinstance(getattr(value.type, "element", None), ir.IntType):
+        return build.sitofp(value, kind)
     widens = getattr(kind, "element", kind) == _F64
     return build.fpext(value, kind) if widens else build.fptrunc(value, kind)
 
@@ -111,14 +113,14 @@ class _Loop:
 
     def __init__(self, build: Any, program: Program) -> None:
         self.build, self.program = build, program
-        self.float = _FLOATS[program.dtype]
+        self.float = _ELEMENTS[program.dtype]
         addresses, at, packed_at, count, shared, totals = build.function.args
         self.bases = [
             _element(
                 build,
                 build.inttoptr(_read(build, addresses, i, _I64), _POINTER),
                 packed_at if column.packed else at,
-                _FLOATS[column.dtype],
+                _ELEMENTS[column.dtype],
             )
             for i, column in enumerate(program.columns)
         ]
@@ -181,7 +183,7 @@ class _Loop:
         return values
 
     def _place(self, column: int, index: Value, width: int) -> tuple[Value, Any]:
-        stored = _FLOATS[self.program.columns[column].dtype]
+        stored = _ELEMENTS[self.program.columns[column].dtype]
         pointer = _element(self.build, self.bases[column], index, stored)
         return pointer, ir.VectorType(stored, width)
 

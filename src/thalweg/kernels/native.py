@@ -39,6 +39,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "thalweg")
 
 
+@functools.cache
 def kernel(program: Program) -> dict[str, int]:
     """The addresses of a program's `prepare` and `loop`."""
 
@@ -59,6 +60,11 @@ def routines(module: str, *exports: str) -> dict[str, int]:
         return llvm_text(importlib.import_module(module), exports)
 
     return _load(f"{module}{exports}", exports, source)
+
+
+def has_routines(module: str, *exports: str) -> bool:
+    """Whether `routines` would find them in the cache."""
+    return os.path.exists(_path(f"{module}{exports}"))
 
 
 def _load(identity: str, exports: Sequence[str], source: Callable[[], str]) -> dict[str, int]:
@@ -83,6 +89,7 @@ def _path(identity: str) -> Path:
 def _environment() -> bytes:
     """A hash of all but the identity that machine code depends on."""
     digest = hashlib.sha256(repr((llvmlite.__version__, _host(), object.__basicsize__)).encode())
+    digest.update((_PACKAGE / "ops.py").read_bytes())
     for folder in ("kernels", "quasi_newton"):
         for file in sorted((_PACKAGE / folder).rglob("*.py")):
             digest.update(file.read_bytes())

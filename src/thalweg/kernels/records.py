@@ -15,8 +15,8 @@ IDLE, OFFERED, TAKEN = range(3)
 """The states of a worker's seat."""
 
 
-def _fields(names: str) -> list[tuple[str, Any]]:
-    return [(name, ctypes.c_int64) for name in names.split()]
+def fields(names: str, kind: Any = ctypes.c_int64) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
 
 
 class Entry(ctypes.Structure):
@@ -27,29 +27,56 @@ class Entry(ctypes.Structure):
     the sizes so far.
     """
 
-    _fields_ = _fields("size rows width end")
+    _fields_ = fields("size rows width end")
 
 
 class Job(ctypes.Structure):
     """One program over one table. Strides are in bytes."""
 
-    _fields_ = _fields(
+    _fields_ = fields(
         "prepare loop block share board threads flush "
         "table arrays table_stride settings carried carried_stride shared shared_stride "
         "sums peaks partials totals size"
     )
 
 
+CHAIN_BLOCK = 4096
+"""As `BLOCK`, for chains: the vectors that their links share must stay in cache."""
+
+LINK_COLUMNS, LINK_SCRATCH = 8, 16
+"""The words of scratch that a link has for its addresses, and for those and its shared terms."""
+
+
+class Chain(ctypes.Structure):
+    """The head of a list of links. `totals` counts the sums and peaks of them all."""
+
+    _fields_ = fields("links totals")
+
+
+class Link(ctypes.Structure):
+    """One program of a chain. See `chain.Step`. `partials` is its place among a block's totals."""
+
+    _fields_ = fields("prepare loop settings totals rank partials sums peaks columns") + fields(
+        " ".join(f"register{i}" for i in range(LINK_COLUMNS))
+    )
+
+
+class Frame(ctypes.Structure):
+    """The head of the memory in which a chain runs, over vectors of `size` elements."""
+
+    _fields_ = fields("size ranks threads share board block chain scratch partials")
+
+
 class Board(ctypes.Structure):
     """The task that the team is working on. The seats follow it, the caller's first."""
 
-    _fields_ = _fields("busy workers task argument threads")
+    _fields_ = fields("busy workers task argument threads")
 
 
 class Seat(ctypes.Structure):
     """A thread's place in the team: its share of the blocks, and two semaphores."""
 
-    _fields_ = _fields("next end board state wake wake_lock done done_lock")
+    _fields_ = fields("next end board state wake wake_lock done done_lock")
 
 
 SEAT_STRIDE = 128
@@ -63,19 +90,19 @@ class Binding(ctypes.Structure):
     writable, and where it was before. Any other must not overlap a pinned one.
     """
 
-    _fields_ = _fields("template cell pinned bytes")
+    _fields_ = fields("template cell pinned bytes")
 
 
 class Bindings(ctypes.Structure):
     """A list of bindings, the sorted byte ranges of the pinned arrays, and a list of sequels."""
 
-    _fields_ = _fields("first count spans span_count array_type items_offset sequels sequel_count")
+    _fields_ = fields("first count spans span_count array_type items_offset sequels sequel_count")
 
 
 class Sequel(ctypes.Structure):
     """A job to run once the arrays are bound. It fails if its first total exceeds `limit`."""
 
-    _fields_ = [*_fields("run job totals"), ("limit", ctypes.c_double)]
+    _fields_ = [*fields("run job totals"), ("limit", ctypes.c_double)]
 
 
 class ArrayHeader(ctypes.Structure):
@@ -84,7 +111,7 @@ class ArrayHeader(ctypes.Structure):
     `ndim` and `flags` are C ints: only their low halves count.
     """
 
-    _fields_ = _fields("data ndim shape strides base dtype flags")
+    _fields_ = fields("data ndim shape strides base dtype flags")
 
 
 OBJECT_HEADER = object.__basicsize__

@@ -59,7 +59,7 @@ class _Code(NamedTuple):
     prepare: int
     loop: int
     block: int
-    run: Callable[[int], None]
+    run: Callable[[Any], None]
     shared_terms: int
     element_bytes: int
 

@@ -168,7 +168,7 @@ class Symbol:
     __rtruediv__, __rpow__ = _binary("/", swapped=True), _binary("pow", swapped=True)
     __lt__, __gt__ = _binary("<"), _binary("<", swapped=True)
     __le__, __ge__ = _binary("<="), _binary("<=", swapped=True)
-    __eq__, __ne__ = _binary("=="), _binary("!=")  # type: ignore[assignment]
+    __eq__, __ne__ = _binary("=="), _binary("!=")
     __and__, __or__ = _binary("and"), _binary("or")
 
     def __rsub__(self, other: float) -> "Symbol":

@@ -6,16 +6,16 @@ from time import perf_counter
 from typing import Any
 
 from thalweg.box import make_box
-from thalweg.rules import RULES, Rule
+from thalweg.quasi_newton import LBFGS
 from thalweg.run.callbacks import Run
-from thalweg.run.first_order import FirstOrder
-from thalweg.run.loop import Leg, Limits, Loop
+from thalweg.run.loop import Limits, Loop
 from thalweg.run.objective import Objective
 from thalweg.run.progress import Progress
 from thalweg.run.result import Result
+from thalweg.run.stages import legs
 from thalweg.run.stationarity import Stationarity
 from thalweg.run.variables import Variables
-from thalweg.settings import COUNT, FINITE, NON_NEGATIVE, POSITIVE_COUNT, Range, by_name
+from thalweg.settings import COUNT, FINITE, NON_NEGATIVE, POSITIVE_COUNT, Range
 
 Callback = Callable[[Run], object]
 
@@ -23,7 +23,7 @@ Callback = Callable[[Run], object]
 def minimize(
     fun: Callable[..., Any],
     x0: Any,
-    method: Any = "adam",
+    method: Any = LBFGS(),
     *,
     jac: Any = None,
     args: Any = (),
@@ -80,10 +80,7 @@ def minimize(
     deadline = started + limits.max_time
     objective = Objective(fun, jac, args, variables, box, limits.max_evals, deadline)
     test = Stationarity(objective, limits.gtol)
-    rule = by_name(method, RULES)
-    assert isinstance(rule, Rule)
-    legs = [Leg(lambda start, steps: FirstOrder(rule, start, objective, test, steps), math.inf)]
-    return Loop(objective, limits, callbacks, bar, started).run(legs)
+    return Loop(objective, limits, callbacks, bar, started).run(legs(method, objective, test))
 
 
 def _limit(allowed: Range, name: str, value: Any) -> float:

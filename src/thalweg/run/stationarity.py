@@ -33,15 +33,20 @@ class Stationarity:
         self._reach = np.minimum(np.abs(start), 1).astype(np.float32)
         self._probe_below = math.inf
 
+    def restart(self) -> None:
+        """Another method takes over, whose steps settle at other gradients."""
+        self._probe_below = math.inf
+
     def note(self, x: Vector) -> None:
         """Learn how large each variable gets. Below that, and below 1, it counts as zero."""
         np.maximum(self._reach, np.minimum(np.abs(x), 1), out=self._reach, casting="same_kind")
 
     def scale(self, x: Vector) -> Vector:
         """The size that changes of each variable are measured against."""
-        scale: Vector = np.maximum(np.abs(x), self._reach)
-        scale[scale == 0] = 1
-        return scale
+        scale: Vector = np.abs(x)
+        largest = min(float(np.maximum(scale, self._reach, out=scale).max()), 1.0)
+        # One that is always zero still carries the rounding of the others.
+        return np.maximum(scale, self.tolerance * largest or 1.0, out=scale)  # type: ignore[no-any-return]
 
     def verdict(self, at: Stepper, settled: bool) -> Ending | None:
         """`settled` says that the method's steps have become tiny."""
@@ -51,7 +56,7 @@ class Stationarity:
         )
         if differences:
             if due and self.refine(at):
-                return self.verdict(at, settled)
+                return self.verdict(at, False)
             if differences.is_central and (ending := self._verdict_on_differences(at)):
                 return ending
             due = due and gtol is None

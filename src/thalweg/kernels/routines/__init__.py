@@ -1,1 +1,1 @@
-"""Numba routines on raw memory. These modules are imported only to fill the cache of kernels."""
+"""Routines on raw memory, which Numba compiles when the cache of kernels lacks them."""

@@ -14,10 +14,10 @@ from thalweg.kernels.records import (
     Bindings,
     Sequel,
 )
-from thalweg.kernels.routines.machine import call, doubles, view, words
+from thalweg.kernels.routines.machine import call, doubles, words
 
-_bindings, _binding, _header = view(Bindings), view(Binding), view(ArrayHeader)
-_sequel = view(Sequel)
+_bindings, _binding, _header = Bindings.from_address, Binding.from_address, ArrayHeader.from_address
+_sequel = Sequel.from_address
 _BINDING_SIZE, _SEQUEL_SIZE = ctypes.sizeof(Binding), ctypes.sizeof(Sequel)
 _LOW_HALF = 0xFFFFFFFF
 

@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -43,6 +44,22 @@ def view(kind: Any) -> Any:
     if isinstance(kind, type) and issubclass(kind, ctypes.Structure):
         return _primitive(numba.from_dtype(np.dtype(kind)))(lambda _, address: address)
     return _primitive(types.CPointer(kind))(lambda _, address: address)
+
+
+@intrinsic
+def array(_: Any, address: Any, *shape: Any) -> Any:
+    """As `numba.carray` for float64, which cannot be compiled without Numba's run time."""
+    kind, lengths = types.Array(types.float64, len(shape), "C"), [types.int64] * len(shape)
+
+    def generate(context: Any, build: Any, __: Any, arguments: Any) -> Any:
+        sizes = cgutils.unpack_tuple(build, arguments[1], len(shape))
+        strides = [*(build.mul(size, _I64(8)) for size in sizes[1:]), _I64(8)]
+        result = context.make_array(kind)(context, build)
+        data = build.inttoptr(arguments[0], result.data.type)
+        populate_array(result, data, sizes, strides, _I64(8), meminfo=None)
+        return result._getvalue()
+
+    return kind(types.int64, types.StarArgTuple(lengths)), generate
 
 
 words, doubles = view(types.int64), view(types.float64)

@@ -3,9 +3,10 @@
 import ctypes
 
 from thalweg.kernels.records import BLOCK, TOTALS, Entry, Job
-from thalweg.kernels.routines.machine import call, doubles, flush_subnormals, view, words
+from thalweg.kernels.routines.chain import fold
+from thalweg.kernels.routines.machine import call, flush_subnormals, words
 
-_job, _entry = view(Job), view(Entry)
+_job, _entry = Job.from_address, Entry.from_address
 _HEAD = ctypes.sizeof(Entry)
 
 
@@ -68,12 +69,5 @@ def run(address: int) -> int:
         for number in range(blocks):
             call(job.block, address, number)
 
-    for slot in range(job.sums + job.peaks):
-        words(job.totals)[slot] = 0
-        for number in range(blocks):
-            at = number * TOTALS + slot
-            if slot < job.sums:
-                doubles(job.totals)[slot] += doubles(job.partials)[at]
-            elif words(job.partials)[at] > words(job.totals)[slot]:
-                words(job.totals)[slot] = words(job.partials)[at]
+    fold(job.totals, job.partials, job.sums, job.peaks, blocks, TOTALS)
     return 0

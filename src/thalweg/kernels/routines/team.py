@@ -6,7 +6,6 @@ that worker's blocks itself.
 """
 
 from thalweg.kernels.records import IDLE, OFFERED, SEAT_STRIDE, TAKEN, Board, Seat
-from thalweg.kernels.routines.build import routine
 from thalweg.kernels.routines.machine import (
     acquire,
     atomic_add,
@@ -15,23 +14,20 @@ from thalweg.kernels.routines.machine import (
     pause,
     release,
     replace_if,
-    view,
     words,
 )
 
-_board, _seat = view(Board), view(Seat)
+_board, _seat = Board.from_address, Seat.from_address
 _STATE, _WAKE, _DONE = Seat.state.offset, Seat.wake.offset, Seat.done.offset
 _SPINS = 2000
 """Some tens of microseconds: enough to bridge the passes of a step, too few to slow the host."""
 
 
-@routine
 def _post(semaphore: int) -> None:
     if atomic_add(semaphore, 1) < 0:
         release(words(semaphore)[1])
 
 
-@routine
 def _wait(semaphore: int) -> None:
     spins = 0
     while spins < _SPINS and atomic_read(semaphore) <= 0:
@@ -41,7 +37,6 @@ def _wait(semaphore: int) -> None:
         acquire(words(semaphore)[1])
 
 
-@routine
 def _work(address: int, first_seat: int) -> None:
     # A thread starts with the same blocks each time, which are then in its own cache.
     board, seat = _board(address), first_seat

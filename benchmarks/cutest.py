@@ -1,0 +1,116 @@
+"""L-BFGS-B beside SciPy's on CUTEst, through the S2MPJ library of `optiprofiler`.
+
+The problems are the unconstrained and bounded ones with up to 50 variables, sorted by name, at
+even positions. The odd ones are kept apart, to check a result on problems that nothing was tuned to.
+"""
+
+import contextlib
+import functools
+import io
+import multiprocessing
+import statistics
+import timeit
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.timing import row, table
+
+GTOL, EVALUATIONS = 1e-6, 1000
+SLOWEST_CALL = 0.01
+"""Seconds. Problems whose objective and gradient take longer are left out."""
+REACHED = 1e-6
+"""A run reaches the minimum if it ends within this of the best value seen, times max(1, |best|)."""
+
+
+class Outcome(NamedTuple):
+    success: bool
+    fun: float
+    gradient: float
+    evaluations: int
+    message: str
+
+
+def names():
+    from optiprofiler.problem_libs.s2mpj import s2mpj_select
+
+    return sorted(s2mpj_select({"ptype": "ub", "maxdim": 50}))[::2]
+
+
+class Problem:
+    def __init__(self, name):
+        from optiprofiler.problem_libs.s2mpj import s2mpj_load
+
+        self._loaded = loaded = s2mpj_load(name)
+        self.lower, self.upper = loaded.xl, loaded.xu
+        self.start = np.clip(loaded.x0, self.lower, self.upper)
+        self._known = {}
+
+    def evaluate(self, x):
+        with contextlib.redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
+            return self._loaded.fun(x), self._loaded.grad(x)
+
+    def __call__(self, x):
+        if x.tobytes() not in self._known:
+            self._known[x.tobytes()] = self.evaluate(x)
+        value, gradient = self._known[x.tobytes()]
+        return value, gradient.copy()
+
+    def solve(self, minimize, **options):
+        from scipy.optimize import Bounds
+
+        bounds = Bounds(self.lower, self.upper)
+        result = minimize(self, self.start, jac=True, bounds=bounds, **options)
+        value, g = self(result.x)
+        gradient = np.abs(np.clip(g, result.x - self.upper, result.x - self.lower)).max()
+        return Outcome(bool(result.success), value, gradient, result.nfev, str(result.message))
+
+
+def run_problem(name):
+    import scipy.optimize
+
+    import thalweg as tw
+
+    warnings.simplefilter("ignore")
+    problem = Problem(name)
+    if min(timeit.repeat(lambda: problem.evaluate(problem.start), number=1, repeat=3)) > SLOWEST_CALL:
+        return None
+    peer = functools.partial(scipy.optimize.minimize, method="L-BFGS-B")
+    strict = {"gtol": GTOL, "ftol": 0, "maxfun": EVALUATIONS}
+    return {
+        "strict": (
+            problem.solve(tw.minimize, gtol=GTOL, max_evals=EVALUATIONS),
+            problem.solve(peer, options=strict),
+        ),
+        "default": (problem.solve(tw.minimize), problem.solve(peer)),
+    }
+
+
+def report(results):
+    def compare(title, setting, is_solved):
+        solved = [[is_solved(r, outcome) for outcome in r[setting]] for r in results]
+        runs = [r[setting] for r in results]
+        both = [pair for pair, flags in zip(runs, solved, strict=True) if all(flags)]
+        table(title, f"Of {len(results)} problems", "Thalweg", "SciPy")
+        row("Solved", *np.sum(solved, axis=0))
+        claimed = np.array([[outcome.success for outcome in pair] for pair in runs])
+        row("Not solved, but reported as a success", *np.sum(claimed & ~np.array(solved), axis=0))
+        means = (statistics.geometric_mean(o.evaluations for o in side) for side in zip(*both, strict=True))
+        row(f"Evaluations, geometric mean over the {len(both)} both solve", *(f"{m:.1f}" for m in means))
+
+    def reaches(result, outcome):
+        best = np.nanmin([o.fun for pair in result.values() for o in pair])
+        return outcome.fun <= best + REACHED * max(1, abs(best))
+
+    compare(
+        f"CUTEst at gtol={GTOL:g}, within {EVALUATIONS:,} evaluations",
+        "strict",
+        lambda _, outcome: outcome.gradient <= GTOL,
+    )
+    compare("CUTEst with default settings", "default", reaches)
+
+
+def main():
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        report([result for result in pool.map(run_problem, names(), 1) if result])

@@ -1,0 +1,45 @@
+"""Chains: several traced programs that make one pass over the same vectors.
+
+A chain holds no addresses, only offsets into a frame, so one chain serves any number of runs.
+"""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from thalweg.kernels.records import LINK_COLUMNS, LINK_SCRATCH, Chain, Link
+from thalweg.kernels.trace import Program
+
+
+class Step(NamedTuple):
+    """A program, and where in the frame its addresses, settings and totals are, in bytes.
+
+    A step is left out while its `rank` is not below the frame's `ranks`.
+    """
+
+    program: Program
+    registers: Mapping[str, int]
+    settings: int
+    totals: int
+    rank: int = -1
+
+
+class BuiltChain:
+    """`address` is what the `run` routine takes."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        from thalweg.kernels.native import kernel
+
+        links, totals = [], 0
+        for program, registers, *places in steps:
+            assert len(program.columns) <= LINK_COLUMNS
+            assert len(program.shared_terms()) <= LINK_SCRATCH - LINK_COLUMNS
+            code, sums, peaks = kernel(program), len(program.sums), len(program.peaks)
+            columns = [registers[column.name] for column in program.columns]
+            counts = totals, sums, peaks, len(columns)
+            links.append(Link(code["prepare"], code["loop"], *places, *counts, *columns))
+            totals += sums + peaks
+        self.links, self.totals = len(links), totals
+        content = b"".join(map(bytes, [Chain(len(links), totals), *links]))
+        self._memory = (ctypes.c_int64 * (len(content) // 8)).from_buffer_copy(content)
+        self.address = ctypes.addressof(self._memory)

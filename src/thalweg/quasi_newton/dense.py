@@ -1,0 +1,62 @@
+"""Dense BFGS on NumPy vectors."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thalweg.quasi_newton.vectors import Evaluate, Vector, Vectors
+
+_ELEMENTS_IN_CACHE = 1 << 15
+
+
+class Dense(Vectors):
+    """Keeps the inverse Hessian H in float64, whatever the vectors hold."""
+
+    def __init__(self, x: Vector, g: Vector, evaluate: Evaluate, self_scaling: bool) -> None:
+        super().__init__(x, g, None, evaluate, memory=0)
+        self._self_scaling, self._inverse = self_scaling, np.empty((x.size, x.size))
+        self._rows = max(1, _ELEMENTS_IN_CACHE // x.size)
+        self.has_curvature = False
+
+    def aim(self, first_scale: float) -> float:
+        with np.errstate(all="ignore"):
+            self._learn()
+            direction = -(self._inverse @ self.g) if self.has_curvature else -first_scale * self.g
+            self.d[:] = direction
+            return float(direction @ self.g)
+
+    def forget(self) -> None:
+        self.has_curvature = self._state.pending = False
+
+    def inverse_hessian(self) -> NDArray[Any]:
+        with np.errstate(all="ignore"):
+            self._learn()
+        return self._inverse if self.has_curvature else np.eye(self.x.size)
+
+    def _learn(self) -> None:
+        """H ← σ (I − ρ s yᵀ) H (I − ρ y sᵀ) + ρ s sᵀ, with ρ = 1 / sᵀy."""
+        if not self._state.pending:
+            return
+        self._state.pending = False
+        s, y = np.subtract(self.x, self.trial, dtype=float), np.subtract(self.g, self._trial_g, dtype=float)
+        y *= self._state.y_scale
+        curvature, inverse, growth = s @ y, self._inverse, 1.0
+        if not 0 < curvature < math.inf:
+            return
+        if not self.has_curvature:
+            inverse.fill(0)
+            np.fill_diagonal(inverse, curvature / (y @ y))
+            self.has_curvature = True
+        elif self._self_scaling:
+            # H⁻¹ s is −step · g, so this is the model's curvature along s over the true one.
+            growth = max(1.0, -self._state.step * (s @ self._trial_g) / curvature)
+        image = inverse @ y * (growth / curvature)
+        w = (y @ image + 1) / (2 * curvature) * s - image
+        left, right = np.array([s, w]).T, np.array([w, s])
+        for start in range(0, len(s), self._rows):
+            rows = inverse[start : start + self._rows]
+            if growth != 1:
+                rows *= growth
+            rows += left[start : start + self._rows] @ right

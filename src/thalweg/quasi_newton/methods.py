@@ -1,0 +1,38 @@
+"""The quasi-Newton methods, as values."""
+
+from thalweg.settings import SWITCH, Range, Settings, setting
+
+MAX_MEMORY = 1000
+MAX_DENSE_VARIABLES = 20_000
+
+_MEMORY = Range(f"a whole number from 1 to {MAX_MEMORY}", lambda v: 1 <= v <= MAX_MEMORY, True)
+
+
+class LBFGS(Settings):
+    """Limited-memory BFGS, with or without bounds.
+
+    This is the L-BFGS-B of Byrd, Lu, Nocedal and Zhu (1995), with the projection of Morales and
+    Nocedal (2011). `memory` is the number of steps that its model of the curvature rests on.
+    """
+
+    memory: int = setting(_MEMORY, default=10)
+
+
+class BFGS(Settings):
+    """BFGS with a dense estimate of the inverse Hessian, for up to 20,000 unbounded variables.
+
+    `self_scaling` enlarges the whole estimate before an update whenever the last step shows it to
+    be too small, which plain updates are slow to mend (Oren and Luenberger, 1974; Al-Baali, 1998).
+    """
+
+    self_scaling: bool = setting(SWITCH, default=True)
+
+    def require_fit(self, variables: int, bounded: bool) -> None:
+        if bounded:
+            raise ValueError("BFGS takes no bounds; LBFGS does")
+        if variables > MAX_DENSE_VARIABLES:
+            raise ValueError(
+                f"BFGS would need {8 * variables**2 / 1e9:,.1f} GB for {variables:,} variables, "
+                f"and takes at most {MAX_DENSE_VARIABLES:,}; LBFGS needs "
+                f"{8 * 30 * variables / 1e6:,.0f} MB"
+            )

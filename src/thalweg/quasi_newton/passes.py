@@ -1,0 +1,190 @@
+"""Every pass that the quasi-Newton methods make over their vectors, as traced programs.
+
+Sums are taken in float64 whatever the vectors hold. Columns are named after the fields of `State`.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from thalweg.box import is_held, projected
+from thalweg.kernels.chain import BuiltChain, Step
+from thalweg.kernels.trace import Column, Program, Tracer
+from thalweg.ops import Real, clip, minimum, where
+from thalweg.quasi_newton.frame import PRODUCTS, SETTINGS, Layout, State
+
+_REGISTERS = {name: getattr(State, name).offset for name, *_ in State._fields_}
+
+
+class Kind(NamedTuple):
+    """All that the passes depend on. A memory of 0 gets only those along a line."""
+
+    dtype: str
+    box: Literal["none", "uniform", "each"]
+    memory: int
+
+
+class Passes:
+    """The chains for one kind of run. `of` makes each set once."""
+
+    def __init__(self, kind: Kind) -> None:
+        self._kind, self._bounded = kind, kind.box != "none"
+        self.layout = Layout.of(kind.memory, self._bounded)
+        self.place = BuiltChain([self._step(self._place(), "move")])
+        self.measure = BuiltChain([self._step(self._measure(), "trial_slope")])
+        self.for_routines: dict[str, BuiltChain] = {}
+        if kind.memory:
+            self._build_for_routines()
+        chains = [self.place, self.measure, *self.for_routines.values()]
+        self.most_links = max(chain.links for chain in chains)
+        self.most_totals = max(chain.totals for chain in chains)
+
+    @staticmethod
+    @functools.cache
+    def of(kind: Kind) -> "Passes":
+        return Passes(kind)
+
+    @functools.cached_property
+    def reach(self) -> BuiltChain:
+        """Leaves the inverse of the longest step along d that stays in the box."""
+        t = self._tracer("x d", sides=True)
+        return BuiltChain([self._step(t.program(peaks=[self._urge(t, t.load("x"), t.load("d"))]), "reach")])
+
+    @functools.cached_property
+    def retreat(self) -> tuple[BuiltChain, BuiltChain]:
+        """Between them, these stop the step from the Cauchy point at the first bound that it meets.
+
+        The first leaves the inverse of the share of it that fits, which the second takes as `step`.
+        """
+
+        def legs(t: Tracer) -> tuple[Real, Real]:
+            to_cauchy = self._inside(t, -t.setting("cauchy_time") * t.load("g"))
+            return to_cauchy, where(t.load("fixed"), 0, t.load("d") - to_cauchy)
+
+        first, second = (self._tracer("x g d fixed", sides=True) for _ in range(2))
+        to_cauchy, onward = legs(first)
+        measure = first.program(peaks=[self._urge(first, first.load("x") + to_cauchy, onward)])
+        to_cauchy, onward = legs(second)
+        d = self._inside(second, to_cauchy + second.setting("step") * onward)
+        shorten = second.program({"d": d}, sums=[second.load("g") * d])
+        return (
+            BuiltChain([*self._sum_of_history(), self._step(measure, "reach")]),
+            BuiltChain([self._step(shorten, "slope")]),
+        )
+
+    def _build_for_routines(self) -> None:
+        pair, dots = self._step(self._pair()), self._for_each_pair(self._dots(in_box=False))
+        chains = {
+            "learn": [pair, *dots],
+            "review": dots,
+            "combine": [*self._sum_of_history(), self._step(self._finish(), "slope")],
+        }
+        if self._bounded:
+            rates = self._step(self._rates(), "free_square")
+            dots = self._for_each_pair(self._dots(in_box=True))
+            chains |= {
+                "rates": [rates],
+                "learn_in_box": [pair, rates, *dots],
+                "review_in_box": [rates, *dots],
+            }
+        self.for_routines = {name: BuiltChain(steps) for name, steps in chains.items()}
+
+    def _place(self) -> Program:
+        t = self._tracer("x d trial copy", sides=True, dtype=self._kind.dtype)
+        x = t.load("x") + t.setting("step") * t.load("d")
+        x = clip(x, *self._sides(t)) if self._bounded else x
+        return t.program({"trial": x, "copy": x}, peaks=[x - t.load("x")])
+
+    def _measure(self) -> Program:
+        t = self._tracer("trial trial_g d", sides=True)
+        g = t.load("trial_g")
+        if not self._bounded:
+            return t.program(sums=[g * t.load("d"), 0], peaks=[g])
+        point = t.load("trial"), g, *self._sides(t)
+        return t.program(sums=[g * t.load("d"), is_held(*point)], peaks=[projected(*point)])
+
+    def _pair(self) -> Program:
+        t = self._tracer("x g trial trial_g s y")
+        s, y = t.load("x") - t.load("trial"), t.load("g") - t.load("trial_g")
+        return t.program({"s": s, "y": t.setting("y_scale") * y})
+
+    def _dots(self, in_box: bool) -> Program:
+        # In a box, d holds the projected gradient here.
+        t = self._tracer("d s y fixed old_s old_y" if in_box else "g s y old_s old_y")
+        factors = [t.load("d" if in_box else "g"), t.load("s"), t.load("y")]
+        if in_box:
+            parts = [t.load("fixed") * v for v in factors[1:]]
+            factors[1:] = factors[1] - parts[0], factors[2] - parts[1], *parts
+        return t.program(sums=[v * t.load(old) for v in factors for old in ("old_s", "old_y")])
+
+    def _rates(self) -> Program:
+        """How soon each variable meets a bound down the gradient: 1 / time, and ∞ if it is held."""
+        t = self._tracer("x g d trial", sides=True)
+        g, held = t.load("g"), is_held(t.load("x"), t.load("g"), *self._sides(t))
+        free = where(held, 0, g)
+        rate = minimum(self._urge(t, t.load("x"), -free), float(np.finfo(self._kind.dtype).max) / 2)
+        stores = {"d": free, "trial": where(held, math.inf, rate)}
+        return t.program(stores, sums=[free * free], peaks=[rate])
+
+    def _sum_of_history(self) -> list[Step]:
+        start = self._tracer("g d")
+        add = self._tracer("d old_s old_y", settings=("of_s", "of_y"))
+        terms = add.setting("of_s") * add.load("old_s") + add.setting("of_y") * add.load("old_y")
+        return [
+            self._step(start.program({"d": -start.setting("scale") * start.load("g")})),
+            *self._for_each_pair(add.program({"d": add.load("d") + terms})),
+        ]
+
+    def _finish(self) -> Program:
+        t = self._tracer("x g d fixed" if self._bounded else "g d", sides=True)
+        g, d = t.load("g"), t.load("d")
+        if not self._bounded:
+            return t.program(sums=[g * d, 0])
+        to_bound = where(g > 0, -math.inf, where(g < 0, math.inf, 0))
+        inside = self._inside(t, where(t.load("fixed"), to_bound, d))
+        return t.program({"d": inside}, sums=[g * inside, inside != d])
+
+    def _inside(self, t: Tracer, d: Real) -> Real:
+        """A step cut at the bounds, or a hair beyond, so that clipping lands exactly on them."""
+        stretch = 1 + 4 * float(np.finfo(self._kind.dtype).eps)
+        return clip(d, *((side - t.load("x")) * stretch for side in self._sides(t)))
+
+    def _urge(self, t: Tracer, x: Real, d: Real) -> Real:
+        """The inverse of the step along d, from x, at which a variable meets a bound."""
+        room = where(d < 0, *self._sides(t)) - x
+        return where(d == 0, 0, abs(d / room))
+
+    def _sides(self, t: Tracer) -> tuple[Real, Real]:
+        if self._kind.box == "uniform":
+            return t.setting("low"), t.setting("high")
+        return t.load("lower"), t.load("upper")
+
+    def _tracer(
+        self,
+        names: str,
+        sides: bool = False,
+        dtype: str = "float64",
+        settings: Sequence[str] = SETTINGS,
+    ) -> Tracer:
+        names += " lower upper" if sides and self._kind.box == "each" else ""
+        columns = [Column(n, "int8" if n == "fixed" else self._kind.dtype) for n in names.split()]
+        return Tracer(dtype, columns, settings)
+
+    def _step(self, program: Program, totals: str = "reach") -> Step:
+        return Step(program, _REGISTERS, _REGISTERS[SETTINGS[0]], _REGISTERS[totals])
+
+    def _for_each_pair(self, program: Program) -> list[Step]:
+        at = self.layout
+        return [
+            Step(
+                program,
+                _REGISTERS | {"old_s": at.history + 16 * j, "old_y": at.history + 16 * j + 8},
+                settings=at.weights + 16 * j,
+                totals=at.products + 8 * PRODUCTS * j,
+                rank=j,
+            )
+            for j in range(self._kind.memory)
+        ]

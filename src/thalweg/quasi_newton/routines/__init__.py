@@ -1,0 +1,1 @@
+"""The scalar parts of an L-BFGS-B iteration. Each runs compiled, or as plain Python."""
