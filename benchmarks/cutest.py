@@ -74,7 +74,10 @@ def run_problem(name):
 
     warnings.simplefilter("ignore")
     problem = Problem(name)
-    if min(timeit.repeat(lambda: problem.evaluate(problem.start), number=1, repeat=3)) > SLOWEST_CALL:
+    if (
+        min(timeit.repeat(lambda: problem.evaluate(problem.start), number=1, repeat=3))
+        > SLOWEST_CALL
+    ):
         return None
     peer = functools.partial(scipy.optimize.minimize, method="L-BFGS-B")
     strict = {"gtol": GTOL, "ftol": 0, "maxfun": EVALUATIONS}
@@ -96,8 +99,14 @@ def report(results):
         row("Solved", *np.sum(solved, axis=0))
         claimed = np.array([[outcome.success for outcome in pair] for pair in runs])
         row("Not solved, but reported as a success", *np.sum(claimed & ~np.array(solved), axis=0))
-        means = (statistics.geometric_mean(o.evaluations for o in side) for side in zip(*both, strict=True))
-        row(f"Evaluations, geometric mean over the {len(both)} both solve", *(f"{m:.1f}" for m in means))
+        means = (
+            statistics.geometric_mean(o.evaluations for o in side)
+            for side in zip(*both, strict=True)
+        )
+        row(
+            f"Evaluations, geometric mean over the {len(both)} both solve",
+            *(f"{m:.1f}" for m in means),
+        )
 
     def reaches(result, outcome):
         best = np.nanmin([o.fun for pair in result.values() for o in pair])

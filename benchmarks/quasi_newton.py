@@ -90,7 +90,9 @@ def large(solver, size, bounded):
 def small(solver, bounded):
     _warm_up(solver, bounded)
     return {
-        str(size): np.median([_outside(solver, rosenbrock(size, bounded), 200)[1] for _ in range(15)])
+        str(size): np.median(
+            [_outside(solver, rosenbrock(size, bounded), 200)[1] for _ in range(15)]
+        )
         for size in SMALL
     }
 
@@ -107,10 +109,14 @@ def main():
         for bounded in (False, True):
             for size in (10**5, 10**6):
                 contenders = {name: (large, name, size, bounded) for name in names}
-                times = [r["step"] for r in in_turn(contenders, 3 if size < 10**6 else 1, env).values()]
+                times = [
+                    r["step"] for r in in_turn(contenders, 3 if size < 10**6 else 1, env).values()
+                ]
                 _row((blas, "a third active" if bounded else "none", f"{size:,}"), times)
 
-    table("L-BFGS-B, an evaluation of a small problem", "BLAS threads", "Bounds", "n", *names, "Ratio")
+    table(
+        "L-BFGS-B, an evaluation of a small problem", "BLAS threads", "Bounds", "n", *names, "Ratio"
+    )
     for blas, env in BLAS.items():
         for bounded in (False, True):
             results = in_turn({name: (small, name, bounded) for name in names}, 3, env).values()

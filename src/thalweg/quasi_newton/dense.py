@@ -14,21 +14,25 @@ _ELEMENTS_IN_CACHE = 1 << 15
 class Dense(Vectors):
     """Keeps the inverse Hessian H in float64, whatever the vectors hold."""
 
-    def __init__(self, x: Vector, g: Vector, evaluate: Evaluate, self_scaling: bool) -> None:
-        super().__init__(x, g, None, evaluate, memory=0)
+    def __init__(
+        self, x: Vector, value: float, g: Vector, evaluate: Evaluate, self_scaling: bool
+    ) -> None:
+        super().__init__(x, value, g, None, evaluate, memory=0)
         self._self_scaling, self._inverse = self_scaling, np.empty((x.size, x.size))
         self._rows = max(1, _ELEMENTS_IN_CACHE // x.size)
         self.has_curvature = False
 
-    def aim(self, first_scale: float) -> float:
+    def restart(self, scale: float) -> None:
+        super().restart(scale)
+        self.has_curvature = False
+
+    def _begin_search(self) -> int:
+        state, g = self._state, self.g
         with np.errstate(all="ignore"):
             self._learn()
-            direction = -(self._inverse @ self.g) if self.has_curvature else -first_scale * self.g
-            self.d[:] = direction
-            return float(direction @ self.g)
-
-    def forget(self) -> None:
-        self.has_curvature = self._state.pending = False
+            direction = -(self._inverse @ g) if self.has_curvature else -state.first_scale * g
+            self.d[:], state.slope = direction, direction @ g
+        return self._start(self._address, False)
 
     def inverse_hessian(self) -> NDArray[Any]:
         with np.errstate(all="ignore"):
@@ -40,7 +44,10 @@ class Dense(Vectors):
         if not self._state.pending:
             return
         self._state.pending = False
-        s, y = np.subtract(self.x, self.trial, dtype=float), np.subtract(self.g, self._trial_g, dtype=float)
+        s, y = (
+            np.subtract(self.x, self._trial, dtype=float),
+            np.subtract(self.g, self._last_g, dtype=float),
+        )
         y *= self._state.y_scale
         curvature, inverse, growth = s @ y, self._inverse, 1.0
         if not 0 < curvature < math.inf:
@@ -51,7 +58,7 @@ class Dense(Vectors):
             self.has_curvature = True
         elif self._self_scaling:
             # H⁻¹ s is −step · g, so this is the model's curvature along s over the true one.
-            growth = max(1.0, -self._state.step * (s @ self._trial_g) / curvature)
+            growth = max(1.0, -self._state.step * (s @ self._last_g) / curvature)
         image = inverse @ y * (growth / curvature)
         w = (y @ image + 1) / (2 * curvature) * s - image
         left, right = np.array([s, w]).T, np.array([w, s])

@@ -4,12 +4,13 @@ import ctypes
 from typing import NamedTuple
 
 from thalweg.kernels.records import Frame, fields
+from thalweg.quasi_newton.line_search import MAX_TRIALS
 
 PRODUCTS = 10
 """For each pair of the history: its s and its y times g, s and y, and the fixed parts of s and y."""
 
-READY, NEEDS_BOX = range(2)
-"""What the routines say of a direction."""
+EVALUATE, MOVED, FAILED, NEEDS_BOX = range(4)
+"""What the routines ask for, or report."""
 
 
 class State(ctypes.Structure):
@@ -22,14 +23,19 @@ class State(ctypes.Structure):
         # The settings of programs.
         *fields("step scale low high cauchy_time y_scale", ctypes.c_double),
         # Their totals, in the order in which each program leaves them.
-        *fields("move trial_slope held grad_norm", ctypes.c_double),
+        *fields("move_square move surplus flatness", ctypes.c_double),
+        *fields("trial_slope trial_held trial_grad_norm", ctypes.c_double),
         *fields("slope clipped free_square fastest reach", ctypes.c_double),
-        # The history, and where its parts are.
-        *fields("first_scale", ctypes.c_double),
+        # The present point, and the search from it.
+        *fields("value held grad_norm first_scale noise longest ceiling", ctypes.c_double),
+        *fields("trial_value low_step low_value low_slope", ctypes.c_double),
+        *fields("high_step high_value high_slope", ctypes.c_double),
+        *fields("trials"),
+        # The history, and where the parts of `Layout` are.
         *fields("memory newest count pending fixed_count itemsize"),
-        *fields("history gram fixed_gram products projections weights factor work"),
-        # The chains that the routines run.
-        *fields("learn learn_in_box review review_in_box rates combine"),
+        *fields("refused history gram fixed_gram products projections weights factor work"),
+        # The chains. Those that only a box needs are 0 without one.
+        *fields("place measure learn review combine reach_chain rates learn_in_box review_in_box"),
     ]
 
 
@@ -37,8 +43,9 @@ SETTINGS = ("step", "scale", "low", "high", "cauchy_time", "y_scale")
 
 
 class Layout(NamedTuple):
-    """Where the parts that depend on the memory lie in the block, in bytes."""
+    """Where the arrays that follow the head lie in the block, in bytes."""
 
+    refused: int
     history: int
     gram: int
     fixed_gram: int
@@ -55,6 +62,6 @@ class Layout(NamedTuple):
         square = width * width if bounded else 0
         sizes = width, width * width, square, memory * PRODUCTS, width, width, square, 6 * width
         offsets = [ctypes.sizeof(State)]
-        for size in sizes:
+        for size in (3 * MAX_TRIALS, *sizes):
             offsets.append(offsets[-1] + 8 * size)
         return cls(*offsets)

@@ -19,50 +19,45 @@ _BOX_ROUTINES = Tiered("thalweg.quasi_newton.routines.subspace", weigh_in_box=1)
 
 
 class LimitedMemory(Vectors):
-    def __init__(self, x: Vector, g: Vector, box: Box | None, evaluate: Evaluate, memory: int):
+    def __init__(
+        self, x: Vector, value: float, g: Vector, box: Box | None, evaluate: Evaluate, memory: int
+    ) -> None:
         if box is not None and x.size > MAX_BOUNDED_VARIABLES:
             raise ValueError(f"LBFGS takes at most {MAX_BOUNDED_VARIABLES:,} variables with bounds")
-        super().__init__(x, g, box, evaluate, memory)
-        state, layout = self._state, self._passes.layout
-        state.memory, state.itemsize, state.newest = memory, x.itemsize, -1
-        for name, offset in zip(layout._fields[:-1], layout, strict=False):
-            setattr(state, name, self._address + offset)
-        for name, chain in self._passes.for_routines.items():
-            setattr(state, name, chain.address)
+        super().__init__(x, value, g, box, evaluate, memory)
+        state = self._state
         self._history = np.empty((2 * memory, x.size), x.dtype)
-        first, stride = address(self._history), x.nbytes
-        self._part(layout.history, 2 * memory).view(np.int64)[:] = np.arange(
-            first, first + 2 * memory * stride, stride
-        )
+        first = address(self._history)
+        rows = np.arange(first, first + self._history.nbytes, x.nbytes)
+        self._part(self._passes.layout.history, 2 * memory).view(np.int64)[:] = rows
         if box is not None:
-            self._fixed, self._heap = np.zeros(x.size, np.int8), np.empty(x.size, np.int32)
+            self._fixed, self._heap = np.zeros(x.size, np.int8), np.empty(x.size + 1, np.int32)
             state.fixed, state.heap = address(self._fixed), address(self._heap)
-        self._aim = ROUTINES.function("aim", self._is_small)
 
     @property
     def has_curvature(self) -> bool:
         return bool(self._state.count)
 
-    def aim(self, first_scale: float) -> float:
-        state = self._state
-        state.first_scale, state.held = first_scale, self._held
-        if self._aim(self._address) == NEEDS_BOX:
-            self._weigh_in_box(self._address)
-            self._run(self._address, state.combine)
-            if not state.slope < 0:
-                self._retreat()
-        return state.slope  # type: ignore[no-any-return]
-
-    def forget(self) -> None:
+    def restart(self, scale: float) -> None:
+        super().restart(scale)
         state, layout = self._state, self._passes.layout
-        state.count = state.ranks = state.pending = 0
-        state.newest = -1
-        self._block[layout.gram // 8 : layout.factor // 8] = 0
+        if state.ranks:
+            state.count, state.ranks, state.newest = 0, 0, -1
+            self._block[layout.gram // 8 : layout.factor // 8] = 0
+
+    def _begin_search(self) -> int:
+        status = self._start(self._address, True)
+        if status != NEEDS_BOX:
+            return status
+        self._weigh_in_box(self._address)
+        self._run(self._address, self._state.combine)
+        if not self._state.slope < 0:
+            self._retreat()
+        return self._start(self._address, False)
 
     def inverse_hessian(self) -> "InverseHessian":
         state, layout = self._state, self._passes.layout
         if state.pending:
-            state.held = self._held
             ROUTINES.function("learn", self._is_small)(self._address)
         width, used = 2 * state.memory, 2 * state.ranks
         gram = self._part(layout.gram, width * width)
@@ -82,9 +77,6 @@ class LimitedMemory(Vectors):
         self._run(self._address, measure.address)
         self._state.step = 1 / max(self._state.reach, 1.0)
         self._run(self._address, shorten.address)
-
-    def _part(self, offset: int, size: int) -> NDArray[np.float64]:
-        return self._block[offset // 8 : offset // 8 + size]
 
 
 class InverseHessian:

@@ -44,12 +44,10 @@ class Search(NamedTuple):
     high: Sample
 
 
-_UNBRACKETED = Sample(math.inf, math.inf, math.inf)
-
-
 def begin(value: Real, slope: Real, noise: Real, step: Real = 1.0) -> Search:
     """`slope` must be negative. `noise` is the rounding error of values near `value`."""
-    return Search(value, slope, noise, step, 0, Sample(0.0, value, slope), _UNBRACKETED)
+    low, high = Sample(0.0, value, slope), Sample(math.inf, math.inf, math.inf)
+    return Search(value, slope, noise, step, 0, low, high)
 
 
 def ceiling(search: Search) -> Real:
@@ -81,7 +79,9 @@ def advance(search: Search, value: Real, slope: Real, longest: Real = math.inf) 
     near, far = _choose(is_bracketed, low, before), _choose(is_bracketed, high, trial)
     fraction = _minimum_between(near, far, search.noise)
     inside = clip(fraction, where(low.step > 0, 0.1, 1e-3), 0.9)
-    inside = where(abs(far.value) < math.inf, inside, where(low.step > 0, 0.5, 0.5**trials))
+    inside = where(
+        abs(far.value) < math.inf, inside, where(low.step > 0, 0.5, 0.5 ** (1.0 * trials))
+    )
     beyond = clip(where(fraction > 1, fraction, math.inf), 2.0, 5.0 * trials)
     step = near.step + where(is_bracketed, inside, beyond) * (far.step - near.step)
     return Search(

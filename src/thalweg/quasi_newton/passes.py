@@ -6,12 +6,15 @@ Sums are taken in float64 whatever the vectors hold. Columns are named after the
 import functools
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thalweg.box import is_held, projected
 from thalweg.kernels.chain import BuiltChain, Step
+from thalweg.kernels.memory import address
+from thalweg.kernels.records import CHAIN_BLOCK, LINK_SCRATCH
 from thalweg.kernels.trace import Column, Program, Tracer
 from thalweg.ops import Real, clip, minimum, where
 from thalweg.quasi_newton.frame import PRODUCTS, SETTINGS, Layout, State
@@ -23,7 +26,8 @@ class Kind(NamedTuple):
     """All that the passes depend on. A memory of 0 gets only those along a line."""
 
     dtype: str
-    box: Literal["none", "uniform", "each"]
+    box: str
+    """Whether there are bounds: "none", "uniform" ones, or a pair for "each" variable."""
     memory: int
 
 
@@ -33,25 +37,38 @@ class Passes:
     def __init__(self, kind: Kind) -> None:
         self._kind, self._bounded = kind, kind.box != "none"
         self.layout = Layout.of(kind.memory, self._bounded)
-        self.place = BuiltChain([self._step(self._place(), "move")])
-        self.measure = BuiltChain([self._step(self._measure(), "trial_slope")])
-        self.for_routines: dict[str, BuiltChain] = {}
-        if kind.memory:
-            self._build_for_routines()
-        chains = [self.place, self.measure, *self.for_routines.values()]
-        self.most_links = max(chain.links for chain in chains)
-        self.most_totals = max(chain.totals for chain in chains)
+        steps = {
+            "place": [self._step(self._place(), "move_square")],
+            "measure": [self._step(self._measure(), "trial_slope")],
+            **(self._for_history() if kind.memory else {}),
+            **(self._for_box() if self._bounded else {}),
+        }
+        self._chains = chains = {name: BuiltChain(links) for name, links in steps.items()}
+        # `retreat` is no longer than "combine", and has fewer totals.
+        self._scratch_size = max(chain.links for chain in chains.values()) * LINK_SCRATCH
+        self._totals = max(chain.totals for chain in chains.values())
+        known = {name: chain.address for name, chain in chains.items()}
+        known |= {"memory": kind.memory, "itemsize": np.dtype(kind.dtype).itemsize, "newest": -1}
+        self._head = np.frombuffer(State(**known), np.int64)
+        parts = self.layout._asdict()
+        parts["scratch"] = parts.pop("end")
+        parts["partials"] = parts["scratch"] + 8 * self._scratch_size
+        self._offsets = np.frombuffer(State(**parts), np.int64)
+        self._is_offset = (self._offsets != 0).astype(np.int64)
+
+    def new_frame(self, size: int) -> tuple[NDArray[np.float64], int]:
+        """A block for vectors of `size` elements, complete but for them, and its address."""
+        partials = (size // CHAIN_BLOCK + 1) * self._totals
+        block = np.zeros(self.layout.end // 8 + self._scratch_size + partials, np.int64)
+        start = address(block)
+        block[: len(self._head)] = self._head + self._offsets + start * self._is_offset
+        State.from_address(start).size = size
+        return block.view(float), start
 
     @staticmethod
     @functools.cache
     def of(kind: Kind) -> "Passes":
         return Passes(kind)
-
-    @functools.cached_property
-    def reach(self) -> BuiltChain:
-        """Leaves the inverse of the longest step along d that stays in the box."""
-        t = self._tracer("x d", sides=True)
-        return BuiltChain([self._step(t.program(peaks=[self._urge(t, t.load("x"), t.load("d"))]), "reach")])
 
     @functools.cached_property
     def retreat(self) -> tuple[BuiltChain, BuiltChain]:
@@ -75,28 +92,35 @@ class Passes:
             BuiltChain([self._step(shorten, "slope")]),
         )
 
-    def _build_for_routines(self) -> None:
-        pair, dots = self._step(self._pair()), self._for_each_pair(self._dots(in_box=False))
-        chains = {
-            "learn": [pair, *dots],
+    def _for_history(self) -> dict[str, list[Step]]:
+        dots = self._for_each_pair(self._dots(in_box=False))
+        return {
+            "learn": [self._step(self._pair()), *dots],
             "review": dots,
             "combine": [*self._sum_of_history(), self._step(self._finish(), "slope")],
         }
-        if self._bounded:
-            rates = self._step(self._rates(), "free_square")
-            dots = self._for_each_pair(self._dots(in_box=True))
-            chains |= {
-                "rates": [rates],
-                "learn_in_box": [pair, rates, *dots],
-                "review_in_box": [rates, *dots],
-            }
-        self.for_routines = {name: BuiltChain(steps) for name, steps in chains.items()}
+
+    def _for_box(self) -> dict[str, list[Step]]:
+        rates = self._step(self._rates(), "free_square")
+        dots = self._for_each_pair(self._dots(in_box=True))
+        return {
+            "reach_chain": [self._step(self._reach())],
+            "rates": [rates],
+            "learn_in_box": [self._step(self._pair()), rates, *dots],
+            "review_in_box": [rates, *dots],
+        }
+
+    def _reach(self) -> Program:
+        """The inverse of the longest step along d that stays in the box."""
+        t = self._tracer("x d", sides=True)
+        return t.program(peaks=[self._urge(t, t.load("x"), t.load("d"))])
 
     def _place(self) -> Program:
         t = self._tracer("x d trial copy", sides=True, dtype=self._kind.dtype)
         x = t.load("x") + t.setting("step") * t.load("d")
         x = clip(x, *self._sides(t)) if self._bounded else x
-        return t.program({"trial": x, "copy": x}, peaks=[x - t.load("x")])
+        move = x - t.load("x")
+        return t.program({"trial": x, "copy": x}, sums=[move * move], peaks=[move])
 
     def _measure(self) -> Program:
         t = self._tracer("trial trial_g d", sides=True)

@@ -1,67 +1,50 @@
-"""The few operations on vectors that a quasi-Newton iteration needs, and the search that uses them."""
+"""The interface between a quasi-Newton run and its vectors."""
 
-import math
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
-from thalweg.quasi_newton import line_search
 from thalweg.quasi_newton.line_search import Sample
 
 
+class Failure(NamedTuple):
+    """A search that found nothing: the slope that it started with, and the trials that it made."""
+
+    slope: float
+    trials: list[Sample]
+
+
 class Space(Protocol):
-    """A point, its gradient, a direction and a trial point, wherever their vectors live."""
+    """A point and a model of the curvature, wherever their vectors live.
 
-    has_curvature: bool
-    """Whether the direction rests on any earlier step."""
+    An implementation supplies four operations on vectors, and leaves the rest to `line_search` and
+    `recursion`: x + step · d; the slope g · d, with the largest component of g; the history's
+    products with three vectors; and a weighted sum of the history.
+    """
 
-    def aim(self, first_scale: float) -> float:
-        """Learn from the last step, choose a direction, and return the slope along it.
+    x: Any
+    g: Any
+    d: Any
+    """The direction of the last search."""
+    value: float
+    grad_norm: float
 
-        With no curvature to go by, the direction is −first_scale · g, projected. The step 1 is
-        within the bounds.
+    @property
+    def has_curvature(self) -> bool:
+        """Whether the direction rests on any earlier step."""
+
+    def step(self, noise: float) -> Failure | None:
+        """Learn from the last step, choose a direction, search along it and move there.
+
+        `noise` is the rounding error of the objective's values.
         """
 
-    def place(self, step: float) -> float:
-        """Put the trial point along the direction. Returns the largest change of a variable."""
+    def last_step(self) -> tuple[float, float, float, float]:
+        """Its length along d; the largest change of a variable; the `surplus` over what the
+        slopes promised; and the inverse of the least curvature along the recent steps."""
 
-    def evaluate(self, ceiling: float) -> tuple[float, float]:
-        """The value and the slope at the trial point. Above `ceiling` the slope may be NaN."""
+    def restart(self, scale: float) -> None:
+        """Drop all that is known of the curvature. The next direction is −scale · g, projected."""
 
-    def longest_step(self) -> float:
-        """The longest step that stays within the bounds."""
+    def take_gradient(self, g: Any) -> None:
+        """Replace the gradient at x."""
 
-    def accept(self, y_scale: float) -> None:
-        """Move to the trial point. The change of the gradient is learnt times `y_scale`."""
-
-    def forget(self) -> None:
-        """Drop all that is known of the curvature."""
-
-
-def search(
-    space: Space, value: float, slope: float, noise: float, refused: list[Sample]
-) -> Sample | None:
-    """An acceptable trial, if there is one; the trial point is then there.
-
-    The trials that were not acceptable are appended to `refused`.
-    """
-    state, longest = line_search.begin(value, slope, noise), math.inf
-    while not line_search.is_spent(state):
-        move = space.place(state.step)
-        if move == 0 and state.high.step < math.inf:
-            return None
-        if move == 0:  # too short to change x, so nothing is learnt by a call
-            trial = value, slope
-        elif move < math.inf:
-            trial = space.evaluate(line_search.ceiling(state))
-        else:
-            trial = math.nan, math.nan
-        if line_search.accepts(state, *trial, longest) and move:
-            return Sample(state.step, *trial)
-        if state.trials == 0 and trial[1] < 0:
-            longest = max(space.longest_step(), 1.0)
-            if line_search.accepts(state, *trial, longest) and move:
-                return Sample(state.step, *trial)
-        refused.append(Sample(state.step, *trial))
-        state = line_search.advance(state, *trial, longest)
-        if not state.low.step < state.step < state.high.step:
-            return None
-    return None
+    def inverse_hessian(self) -> Any: ...

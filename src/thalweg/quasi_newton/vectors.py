@@ -1,6 +1,7 @@
-"""A point, a direction and a trial point as NumPy vectors: the part of `Space` along a line."""
+"""`Space` on NumPy vectors, but for the direction, which a subclass chooses."""
 
-import math
+import struct
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -10,89 +11,91 @@ from numpy.typing import NDArray
 from thalweg.box import Box
 from thalweg.kernels import team
 from thalweg.kernels.memory import address, empty_above_a_gap
-from thalweg.kernels.records import CHAIN_BLOCK, LINK_SCRATCH
+from thalweg.kernels.records import CHAIN_BLOCK
 from thalweg.kernels.tiers import Tiered
-from thalweg.quasi_newton.frame import State
+from thalweg.quasi_newton.frame import EVALUATE, MOVED, State
+from thalweg.quasi_newton.line_search import Sample
 from thalweg.quasi_newton.passes import Kind, Passes
+from thalweg.quasi_newton.space import Failure
 
 Vector: TypeAlias = NDArray[Any]
 Evaluate: TypeAlias = Callable[[Vector, Vector, float], tuple[float, Vector | None]]
 """From a point, a copy of it to give away and a ceiling, to the value and maybe the gradient."""
 
-ROUTINES = Tiered("thalweg.quasi_newton.routines.history", run=2, block=2, aim=1, learn=1)
+ROUTINES = Tiered(
+    "thalweg.quasi_newton.routines.iteration", run=2, block=2, learn=1, start=2, respond=3
+)
 _ELEMENTS_FOR_A_THREAD = 3 * CHAIN_BLOCK
+_PRECISIONS = {4: "float32", 8: "float64"}
+_read_last_step = struct.Struct(
+    f"{State.step.offset}xd{State.move.offset - State.step.offset - 8}xddd"
+).unpack_from
 
 
-class Vectors:
-    """`x` and `g` are the present point and its gradient, and `grad_norm` its projected size."""
-
+class Vectors(ABC):
     def __init__(
-        self, x: Vector, g: Vector, box: Box | None, evaluate: Evaluate, memory: int
+        self, x: Vector, value: float, g: Vector, box: Box | None, evaluate: Evaluate, memory: int
     ) -> None:
-        self.x, self._box, self._evaluate = x, box, evaluate
-        self.trial, self.d = empty_above_a_gap(x), np.zeros(x.size, x.dtype)
+        self.x, self.value, self._evaluate = x, value, evaluate
+        self._trial, self._copy, self.d = empty_above_a_gap(x), np.empty_like(x), np.empty_like(x)
+        self.d.fill(0)
         sides = "none" if box is None else "uniform" if box.is_uniform else "each"
-        self._passes = passes = Passes.of(Kind(_NAMES[x.itemsize], sides, memory))  # type: ignore[arg-type]
-        scratch = passes.layout.end // 8
-        partials = scratch + passes.most_links * LINK_SCRATCH
-        self._block = np.zeros(partials + (x.size // CHAIN_BLOCK + 1) * passes.most_totals)
-        self._address = start = address(self._block)
-        self._state = state = State.from_address(start)
-        state.size, state.scratch, state.partials = x.size, start + 8 * scratch, start + 8 * partials
-        state.x, state.trial, state.d = address(x), address(self.trial), address(self.d)
+        self._passes = passes = Passes.of(Kind(_PRECISIONS[x.itemsize], sides, memory))
+        self._block, self._address = passes.new_frame(x.size)
+        self._state = state = State.from_address(self._address)
+        state.x, state.trial, state.copy, state.d = map(
+            address, (x, self._trial, self._copy, self.d)
+        )
+        state.value, self._box = value, box
         if box is not None:
             state.low, state.high = box.at(0)
             state.lower, state.upper = address(box.lower), address(box.upper)
 
-        self._is_small = x.size <= CHAIN_BLOCK
-        self._run = ROUTINES.function("run", self._is_small)
-        self._threads = x.size // _ELEMENTS_FOR_A_THREAD
-        if self._threads > 1:
+        self._is_small = small = x.size <= CHAIN_BLOCK
+        self._run, self._start = ROUTINES.function("run", small), ROUTINES.function("start", small)
+        self._respond = ROUTINES.function("respond", small)
+        if x.size >= 2 * _ELEMENTS_FOR_A_THREAD:
             state.board, state.block = team.BOARD, ROUTINES.addresses["block"]
-            state.threads, state.share = team.enlist(self._threads)
-        self._place, self._measure = passes.place.address, passes.measure.address
+            state.threads, state.share = team.enlist(x.size // _ELEMENTS_FOR_A_THREAD)
         self.take_gradient(g)
 
+    @abstractmethod
+    def _begin_search(self) -> int:
+        """Set `d` and its slope, and return what the `start` routine does."""
+
+    def step(self, noise: float) -> Failure | None:
+        state, x = self._state, self.x
+        state.noise = noise
+        status = self._begin_search()
+        while status == EVALUATE:
+            self._last_g = g = None  # frees a vector for the objective
+            value, g = self._evaluate(self._trial, self._copy, state.ceiling)
+            del self._copy
+            self._copy, state.trial_value = np.empty(x.size, x.dtype), value
+            status = self._respond(self._address, 0 if g is None else id(g), id(self._copy))
+        if status == MOVED:
+            self.x, self._trial, self.g, self._last_g = self._trial, x, g, self.g
+            self.value, self.grad_norm = value, state.grad_norm
+            return None
+        log = self._part(self._passes.layout.refused, 3 * state.trials).reshape(-1, 3)
+        return Failure(state.slope, [Sample(*trial) for trial in log.tolist()])
+
+    def last_step(self) -> tuple[float, float, float, float]:
+        return _read_last_step(self._block)
+
+    def restart(self, scale: float) -> None:
+        self._state.first_scale, self._state.pending = scale, False
+
     def take_gradient(self, g: Vector) -> None:
-        """Set the gradient at x. The last step is not learnt from."""
+        """The last step is not learnt from, since its two gradients are no longer alike."""
         state = self._state
-        self.g = self._trial_g = g
+        self.g: Any = g
+        self._last_g: Any = None
         state.g = state.trial_g = address(g)
         state.trial, state.pending = state.x, False
-        self._run(self._address, self._measure)
-        state.trial = address(self.trial)
-        self.grad_norm, self._held = state.grad_norm, state.held
+        self._run(self._address, state.measure)
+        state.trial, state.held = address(self._trial), state.trial_held
+        self.grad_norm: float = state.trial_grad_norm
 
-    def place(self, step: float) -> float:
-        state = self._state
-        self._copy = copy = np.empty(self.x.size, self.x.dtype)
-        state.copy, state.step = address(copy), step
-        self._run(self._address, self._place)
-        self.move: float = state.move
-        return self.move
-
-    def evaluate(self, ceiling: float) -> tuple[float, float]:
-        self._trial_g = self.g  # lets go of the one before
-        value, g = self._evaluate(self.trial, self.__dict__.pop("_copy"), ceiling)
-        if g is None:
-            return value, math.nan
-        state, self._trial_g = self._state, g
-        state.trial_g = address(g)
-        self._run(self._address, self._measure)
-        return value, state.trial_slope
-
-    def longest_step(self) -> float:
-        if self._box is None:
-            return math.inf
-        self._run(self._address, self._passes.reach.address)
-        return 1 / self._state.reach if self._state.reach > 0 else math.inf
-
-    def accept(self, y_scale: float) -> None:
-        state = self._state
-        self.x, self.trial, self.g, self._trial_g = self.trial, self.x, self._trial_g, self.g
-        state.x, state.trial, state.g, state.trial_g = state.trial, state.x, state.trial_g, state.g
-        state.pending, state.y_scale = True, y_scale
-        self.grad_norm, self._held = state.grad_norm, state.held
-
-
-_NAMES = {4: "float32", 8: "float64"}
+    def _part(self, offset: int, size: int) -> NDArray[np.float64]:
+        return self._block[offset // 8 : offset // 8 + size]

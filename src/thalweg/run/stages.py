@@ -20,7 +20,9 @@ Method = Rule | LBFGS | BFGS
 def _method(name: str, given: Any) -> Method:
     method = by_name(given, (LBFGS, BFGS, *RULES), {"lbfgsb": LBFGS})
     if not isinstance(method, Method):
-        raise TypeError(f"{name} must be one such as LBFGS() or Adam(0.01), or a name, not {given!r}")
+        raise TypeError(
+            f"{name} must be one such as LBFGS() or Adam(0.01), or a name, not {given!r}"
+        )
     return method
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import dis
 import functools
+import math
 from collections.abc import Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -44,6 +45,9 @@ _TWINS = {
     portable.vector: machine.array,
     portable.matrix: machine.array,
     ops.where: _where,
+    ops.maximum: max,
+    ops.minimum: min,
+    ops.sqrt: math.sqrt,
     ops.put: _put,
     ops.row_dot: _row_dot,
 }

@@ -6,12 +6,11 @@ rest. `projections` are the history's products with the projected gradient.
 
 import math
 
-from thalweg.kernels.routines.chain import block, run
+from thalweg.kernels.routines.chain import run
 from thalweg.kernels.routines.portable import doubles, matrix, vector, words
-from thalweg.quasi_newton.frame import NEEDS_BOX, PRODUCTS, READY, State
+from thalweg.quasi_newton.frame import PRODUCTS, State
 from thalweg.quasi_newton.recursion import weights
 
-__all__ = ["aim", "block", "learn", "run"]
 
 _state = State.from_address
 
@@ -66,21 +65,23 @@ def _admit(address: int, slot: int, in_box: bool) -> None:
         state.count -= 1
 
 
-def aim(address: int) -> int:
-    """Learn, and find the direction unless a bound has a say in it."""
+def aim(address: int) -> bool:
+    """Learn, and find the direction. False if a bound has a say in it: the rates are then set."""
     in_box, state = learn(address), _state(address)
     if state.count == 0:
         state.scale = state.first_scale
     if in_box:
-        return NEEDS_BOX
+        return False
     width = 2 * state.memory
     # A pointer, since no array can be returned without Numba's run time.
     out, projections = doubles(state.weights), vector(state.projections, width)
     for k in range(width):
         out[k] = 0.0
-    weights(matrix(state.gram, width, width), projections, state.newest, state.count, state.scale, out)
+    weights(
+        matrix(state.gram, width, width), projections, state.newest, state.count, state.scale, out
+    )
     run(address, state.combine)
     if state.clipped == 0:  # the model's own minimum is in the box
-        return READY
+        return True
     run(address, state.rates)
-    return NEEDS_BOX
+    return False
