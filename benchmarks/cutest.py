@@ -1,7 +1,7 @@
 """L-BFGS-B beside SciPy's on CUTEst, through the S2MPJ library of `optiprofiler`.
 
 The problems are the unconstrained and bounded ones with up to 50 variables, sorted by name, at
-even positions. The odd ones are kept apart, to check a result on problems that nothing was tuned to.
+even positions. The odd ones are kept apart, as problems that nothing was tuned to.
 """
 
 import contextlib

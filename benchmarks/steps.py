@@ -9,8 +9,8 @@ LARGE = {"1e6": [10**6], "1e7": [10**7], "1e8": [10**8]}
 
 
 def arrays(sizes, dtype):
-    rng = np.random.default_rng(0)
-    return [rng.standard_normal(size, dtype) for size in sizes]
+    noise = np.random.default_rng(0).standard_normal(100_000, dtype)
+    return [np.resize(noise, size) for size in sizes]
 
 
 def _each(make_step, cases, dtype):
@@ -67,19 +67,25 @@ def optax_jitted(cases, dtype):
     return _each(make_step, cases, dtype)
 
 
-def streaming(cases, dtype):
-    """Reads four arrays and writes three, as Adam must, on all cores and with no real work."""
+def streaming(cases, dtype, with_check):
+    """Moves the bytes that a step moves, on all cores and with no real work: four arrays in and
+    three out, after a first read of the gradient if the step checks it."""
     import numba
 
     @numba.njit(parallel=True)
-    def stream(x, g, m, v):
+    def stream(x, g, m, v, bits):
+        seen = 0
+        for i in numba.prange(bits.size):
+            seen += bits[i]
         for i in numba.prange(x.size):
             x[i] += g[i]
             m[i] += g[i]
             v[i] += g[i]
+        return seen
 
     def make_step(params, grads):
-        operands = params[0], grads[0], params[0].copy(), params[0].copy()
+        (x,), (g,) = params, grads
+        operands = x, g, x.copy(), x.copy(), g.view(np.int64)[: None if with_check else 0]
         return lambda: stream(*operands)
 
     return _each(make_step, cases, dtype)
@@ -96,18 +102,26 @@ def main():
                 own, *peers = times = [result[name] for result in results]
                 row(blas, dtype, name, *map(duration, times), f"{min(peers) / own:.1f}")
 
-    header = ("Thalweg", "without the check", "streaming", "torch, fused")
-    table("A large Adam step", "Type", "Values", *header, "Of streaming", "Without the check")
+    header = (
+        "Check",
+        "Type",
+        "Values",
+        "Thalweg",
+        "streaming",
+        "Share of its speed",
+        "torch, fused",
+    )
+    table("A large Adam step", *header)
     for dtype in ("float32", "float64"):
-        contenders = {
-            "ours": (ours, LARGE, dtype),
-            "unchecked": (ours, LARGE, dtype, "allow"),
-            "stream": (streaming, LARGE, dtype),
-            "torch": (torch_fused, LARGE, dtype),
-        }
-        results = in_turn(contenders).values()
-        for name in LARGE:
-            own, unchecked, limit, _ = times = [result[name] for result in results]
-            row(
-                dtype, name, *map(duration, times), f"{limit / own:.0%}", f"{limit / unchecked:.0%}"
-            )
+        contenders = {"torch": (torch_fused, LARGE, dtype)}
+        for check in ("skip", "allow"):
+            contenders[check] = ours, LARGE, dtype, check
+            contenders[f"{check} stream"] = streaming, LARGE, dtype, check == "skip"
+        results = in_turn(contenders)
+        for check, label in (("skip", "on"), ("allow", "off")):
+            for name in LARGE:
+                own, limit, peer = (
+                    results[key][name] for key in (check, f"{check} stream", "torch")
+                )
+                share = f"{limit / own:.0%}"
+                row(label, dtype, name, duration(own), duration(limit), share, duration(peer))

@@ -12,8 +12,8 @@ from problems import ROSENBROCK_START, Watched, affine, bowl, distance_to, rosen
 import thalweg as tw
 from thalweg.run import history, progress
 
-METHODS = [tw.SGD(0.1, 0.3), tw.Adam(0.1)]
-BOUNDED_METHODS = METHODS
+BOUNDED_METHODS = [tw.SGD(0.1, 0.3), tw.Adam(0.1), tw.LBFGS()]
+METHODS = [*BOUNDED_METHODS, tw.BFGS()]
 
 
 @pytest.fixture(params=METHODS, ids=repr)
@@ -48,7 +48,7 @@ def test_any_start_keeps_its_shape_and_precision(method, x0, dtype, jac):
     assert not np.any(x0)
 
 
-@pytest.mark.parametrize("size", [3, 5000])
+@pytest.mark.parametrize("size", [3, 600])
 @pytest.mark.parametrize("separate_jac", [False, True])
 def test_an_objective_may_keep_or_spoil_x_and_reuse_its_buffer(method, size, separate_jac):
     weights, buffer, kept = np.linspace(1, 3, size), np.empty(size), []

@@ -71,11 +71,12 @@ def make_box(bounds: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Box |
             return None
     if dtype.kind == "c":
         raise ValueError("complex variables cannot have bounds")
-    if dtype != np.float64:
+    if dtype != np.float64 and not lower.dtype == upper.dtype == dtype:
         lower, upper = _round_inward(lower, upper, dtype)
     if lower.ndim or upper.ndim:
-        lower, upper = (np.full(math.prod(shape), side, dtype) for side in (lower, upper))
-    return Box(lower, upper)
+        flat = (np.broadcast_to(side, math.prod(shape)) for side in (lower, upper))
+        lower, upper = (np.require(side, dtype, ["C", "A"]) for side in flat)
+    return Box(np.asarray(lower, dtype), np.asarray(upper, dtype))
 
 
 def _split(bounds: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
@@ -99,7 +100,7 @@ def _split(bounds: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
     return pairs[..., 0], pairs[..., 1]
 
 
-def _side(values: Any, name: str, absent: float, shape: tuple[int, ...]) -> NDArray[np.float64]:
+def _side(values: Any, name: str, absent: float, shape: tuple[int, ...]) -> NDArray[Any]:
     """One side of the box, as one number or a flat vector."""
     side = np.asarray(values)
     if side.dtype == object:
@@ -117,7 +118,7 @@ def _side(values: Any, name: str, absent: float, shape: tuple[int, ...]) -> NDAr
             raise ValueError(
                 f"the {name} bounds have shape {side.shape}, and x0 has shape {shape}"
             ) from None
-    return np.asarray(side, float).reshape(-1)
+    return np.asarray(side, side.dtype if side.dtype == np.float32 else float).reshape(-1)
 
 
 def _round_inward(

@@ -130,7 +130,7 @@ class _Loop:
         }
         # Several vectors at a time hide the latency of sums, as long as registers last.
         terms = len(program.sums) + len(program.peaks)
-        copies = 1 if terms > 6 else 2 if terms > 2 or program.stores else 4
+        copies = 1 if terms > 6 else 2 if terms > 1 or program.stores else 4
         width = _VECTOR_BITS // _BITS[program.dtype]
         whole = build.and_(count, _I64(-width * copies))
         folded = self._span(_I64(0), whole, width, copies, None)

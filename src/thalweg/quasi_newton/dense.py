@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.quasi_newton.methods import BFGS
 from thalweg.quasi_newton.vectors import Evaluate, Vector, Vectors
 
 _ELEMENTS_IN_CACHE = 1 << 15
@@ -15,10 +16,10 @@ class Dense(Vectors):
     """Keeps the inverse Hessian H in float64, whatever the vectors hold."""
 
     def __init__(
-        self, x: Vector, value: float, g: Vector, evaluate: Evaluate, self_scaling: bool
+        self, x: Vector, value: float, g: Vector, evaluate: Evaluate, method: BFGS
     ) -> None:
-        super().__init__(x, value, g, None, evaluate, memory=0)
-        self._self_scaling, self._inverse = self_scaling, np.empty((x.size, x.size))
+        super().__init__(x, value, g, None, evaluate, method)
+        self._self_scaling, self._inverse = method.self_scaling, np.empty((x.size, x.size))
         self._rows = max(1, _ELEMENTS_IN_CACHE // x.size)
         self.has_curvature = False
 
@@ -26,13 +27,17 @@ class Dense(Vectors):
         super().restart(scale)
         self.has_curvature = False
 
-    def _begin_search(self) -> int:
+    def assume(self, inverse: NDArray[Any]) -> None:
+        """Start from an estimate of the inverse Hessian."""
+        self._inverse[:], self.has_curvature = inverse, True
+
+    def _begin_search(self, copy: int) -> int:
         state, g = self._state, self.g
         with np.errstate(all="ignore"):
             self._learn()
             direction = -(self._inverse @ g) if self.has_curvature else -state.first_scale * g
             self.d[:], state.slope = direction, direction @ g
-        return self._start(self._address, False)
+        return self._start(self._address, False, copy)
 
     def inverse_hessian(self) -> NDArray[Any]:
         with np.errstate(all="ignore"):

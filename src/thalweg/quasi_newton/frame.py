@@ -7,7 +7,7 @@ from thalweg.kernels.records import Frame, fields
 from thalweg.quasi_newton.line_search import MAX_TRIALS
 
 PRODUCTS = 10
-"""For each pair of the history: its s and its y times g, s and y, and the fixed parts of s and y."""
+"""For each pair of the history: its two vectors times g, s, y, and the fixed parts of s and y."""
 
 EVALUATE, MOVED, FAILED, NEEDS_BOX = range(4)
 """What the routines ask for, or report."""
@@ -29,7 +29,7 @@ class State(ctypes.Structure):
         # The present point, and the search from it.
         *fields("value held grad_norm first_scale noise longest ceiling", ctypes.c_double),
         *fields("trial_value low_step low_value low_slope", ctypes.c_double),
-        *fields("high_step high_value high_slope", ctypes.c_double),
+        *fields("high_step high_value high_slope c1 c2", ctypes.c_double),
         *fields("trials"),
         # The history, and where the parts of `Layout` are.
         *fields("memory newest count pending fixed_count itemsize"),

@@ -10,6 +10,7 @@ from thalweg.box import Box
 from thalweg.kernels.memory import address
 from thalweg.kernels.tiers import Tiered
 from thalweg.quasi_newton.frame import NEEDS_BOX
+from thalweg.quasi_newton.methods import LBFGS
 from thalweg.quasi_newton.recursion import weights
 from thalweg.quasi_newton.vectors import ROUTINES, Evaluate, Vector, Vectors
 
@@ -20,12 +21,12 @@ _BOX_ROUTINES = Tiered("thalweg.quasi_newton.routines.subspace", weigh_in_box=1)
 
 class LimitedMemory(Vectors):
     def __init__(
-        self, x: Vector, value: float, g: Vector, box: Box | None, evaluate: Evaluate, memory: int
+        self, x: Vector, value: float, g: Vector, box: Box | None, evaluate: Evaluate, method: LBFGS
     ) -> None:
         if box is not None and x.size > MAX_BOUNDED_VARIABLES:
             raise ValueError(f"LBFGS takes at most {MAX_BOUNDED_VARIABLES:,} variables with bounds")
-        super().__init__(x, value, g, box, evaluate, memory)
-        state = self._state
+        super().__init__(x, value, g, box, evaluate, method)
+        state, memory = self._state, method.memory
         self._history = np.empty((2 * memory, x.size), x.dtype)
         first = address(self._history)
         rows = np.arange(first, first + self._history.nbytes, x.nbytes)
@@ -45,15 +46,15 @@ class LimitedMemory(Vectors):
             state.count, state.ranks, state.newest = 0, 0, -1
             self._block[layout.gram // 8 : layout.factor // 8] = 0
 
-    def _begin_search(self) -> int:
-        status = self._start(self._address, True)
+    def _begin_search(self, copy: int) -> int:
+        status = self._start(self._address, True, copy)
         if status != NEEDS_BOX:
             return status
         self._weigh_in_box(self._address)
         self._run(self._address, self._state.combine)
         if not self._state.slope < 0:
             self._retreat()
-        return self._start(self._address, False)
+        return self._start(self._address, False, copy)
 
     def inverse_hessian(self) -> "InverseHessian":
         state, layout = self._state, self._passes.layout
@@ -110,8 +111,8 @@ class InverseHessian:
     @functools.cached_property
     def _middle(self) -> NDArray[np.float64]:
         """The recursion is linear in the products, so this matrix stands for it."""
-        (gram, *rest), used = self._recursion, len(self._history)
+        (gram, newest, count, scale), used = self._recursion, len(self._history)
         middle = np.empty((used, used))
         for k, unit in enumerate(np.eye(used, len(gram))):
-            middle[:, k] = weights(gram, unit, *rest, np.zeros(len(gram)))[:used]
+            middle[:, k] = weights(gram, unit, newest, count, scale, np.zeros(len(gram)))[:used]
         return middle

@@ -6,7 +6,7 @@ Trial steps come from the cubic through two points, safeguarded as by Moré and 
 
 Nothing here branches on a value, so a Python loop or `jax.lax.while_loop` can drive it:
 
-    search = begin(value, slope, noise)
+    search = begin(Wolfe(), value, slope, noise)
     while not accepts(search, *(trial := along(search.step))) and not is_spent(search):
         search = advance(search, *trial)
 """
@@ -16,8 +16,6 @@ from typing import NamedTuple
 
 from thalweg.ops import Real, clip, maximum, minimum, sqrt, where
 
-SUFFICIENT_DECREASE = 1e-4
-CURVATURE = 0.9
 PATIENT_TRIALS = 10
 """After these, any real decrease will do: the line has a kink, a wall, or no minimum."""
 MAX_TRIALS = 30
@@ -31,9 +29,17 @@ class Sample(NamedTuple):
     slope: Real
 
 
+class Wolfe(NamedTuple):
+    """A step must gain `c1` of what the first slope promises, and leave `c2` of it at most."""
+
+    c1: Real = 1e-4
+    c2: Real = 0.9
+
+
 class Search(NamedTuple):
     """A minimum lies beyond `low`, where the line still falls, and before `high`."""
 
+    wolfe: Wolfe
     value: Real
     slope: Real
     noise: Real
@@ -44,20 +50,20 @@ class Search(NamedTuple):
     high: Sample
 
 
-def begin(value: Real, slope: Real, noise: Real, step: Real = 1.0) -> Search:
+def begin(wolfe: Wolfe, value: Real, slope: Real, noise: Real, step: Real = 1.0) -> Search:
     """`slope` must be negative. `noise` is the rounding error of values near `value`."""
     low, high = Sample(0.0, value, slope), Sample(math.inf, math.inf, math.inf)
-    return Search(value, slope, noise, step, 0, low, high)
+    return Search(wolfe, value, slope, noise, step, 0, low, high)
 
 
 def ceiling(search: Search) -> Real:
     """The most that the value at the next trial may be."""
-    return search.value + (SUFFICIENT_DECREASE * search.step * search.slope + search.noise)
+    return search.value + (search.wolfe.c1 * search.step * search.slope + search.noise)
 
 
 def accepts(search: Search, value: Real, slope: Real, longest: Real = math.inf) -> Real:
     """Whether the trial ends the search. No step beyond `longest` stays within the bounds."""
-    is_flatter = abs(slope) <= -CURVATURE * search.slope
+    is_flatter = abs(slope) <= -search.wolfe.c2 * search.slope
     is_at_end = (search.step >= longest) & (slope < 0)
     will_do = (search.trials >= PATIENT_TRIALS) & (value < search.value - search.noise)
     return _is_low(search, value, slope) & (is_flatter | is_at_end | will_do)
@@ -78,15 +84,14 @@ def advance(search: Search, value: Real, slope: Real, longest: Real = math.inf) 
     # The minimum is estimated from two samples, as a fraction of the way from one to the other.
     near, far = _choose(is_bracketed, low, before), _choose(is_bracketed, high, trial)
     fraction = _minimum_between(near, far, search.noise)
-    inside = clip(fraction, where(low.step > 0, 0.1, 1e-3), 0.9)
-    inside = where(
-        abs(far.value) < math.inf, inside, where(low.step > 0, 0.5, 0.5 ** (1.0 * trials))
-    )
+    # While every trial has been too long, retreat ever faster: the first may be off by decades.
+    retreat = where(low.step > 0, 0.5, 0.5 ** (1.0 * trials))
+    inside = clip(fraction, where(low.step > 0, 0.1, 1e-3), 1.8 * retreat)
+    inside = where(abs(far.value) < math.inf, inside, retreat)
     beyond = clip(where(fraction > 1, fraction, math.inf), 2.0, 5.0 * trials)
     step = near.step + where(is_bracketed, inside, beyond) * (far.step - near.step)
-    return Search(
-        search.value, search.slope, search.noise, minimum(step, longest), trials, low, high
-    )
+    step = minimum(step, longest)
+    return Search(search.wolfe, search.value, search.slope, search.noise, step, trials, low, high)
 
 
 def surplus(value: Real, slope: Real, end: Sample) -> Real:

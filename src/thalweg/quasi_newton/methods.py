@@ -1,6 +1,7 @@
 """The quasi-Newton methods, as values."""
 
-from thalweg.settings import SWITCH, Range, Settings, setting
+from thalweg.quasi_newton.line_search import Wolfe
+from thalweg.settings import OPEN_FRACTION, SWITCH, Range, Settings, setting
 
 MAX_MEMORY = 1000
 MAX_DENSE_VARIABLES = 20_000
@@ -8,17 +9,28 @@ MAX_DENSE_VARIABLES = 20_000
 _MEMORY = Range(f"a whole number from 1 to {MAX_MEMORY}", lambda v: 1 <= v <= MAX_MEMORY, True)
 
 
-class LBFGS(Settings):
+class _Searching(Settings):
+    c1: float = setting(OPEN_FRACTION, default=Wolfe().c1, kw_only=True)
+    c2: float = setting(OPEN_FRACTION, default=Wolfe().c2, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.c1 >= self.c2:
+            raise ValueError(f"c1 must be less than c2, but they are {self.c1} and {self.c2}")
+
+
+class LBFGS(_Searching):
     """Limited-memory BFGS, with or without bounds.
 
     This is the L-BFGS-B of Byrd, Lu, Nocedal and Zhu (1995), with the projection of Morales and
     Nocedal (2011). `memory` is the number of steps that its model of the curvature rests on.
+    `c1` and `c2` are the constants of the Wolfe conditions.
     """
 
     memory: int = setting(_MEMORY, default=10)
 
 
-class BFGS(Settings):
+class BFGS(_Searching):
     """BFGS with a dense estimate of the inverse Hessian, for up to 20,000 unbounded variables.
 
     `self_scaling` enlarges the whole estimate before an update whenever the last step shows it to

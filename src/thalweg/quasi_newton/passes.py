@@ -49,11 +49,11 @@ class Passes:
         self._totals = max(chain.totals for chain in chains.values())
         known = {name: chain.address for name, chain in chains.items()}
         known |= {"memory": kind.memory, "itemsize": np.dtype(kind.dtype).itemsize, "newest": -1}
-        self._head = np.frombuffer(State(**known), np.int64)
+        self._head = np.frombuffer(bytes(State(**known)), np.int64)
         parts = self.layout._asdict()
         parts["scratch"] = parts.pop("end")
         parts["partials"] = parts["scratch"] + 8 * self._scratch_size
-        self._offsets = np.frombuffer(State(**parts), np.int64)
+        self._offsets = np.frombuffer(bytes(State(**parts)), np.int64)
         self._is_offset = (self._offsets != 0).astype(np.int64)
 
     def new_frame(self, size: int) -> tuple[NDArray[np.float64], int]:

@@ -15,6 +15,7 @@ from thalweg.kernels.records import CHAIN_BLOCK
 from thalweg.kernels.tiers import Tiered
 from thalweg.quasi_newton.frame import EVALUATE, MOVED, State
 from thalweg.quasi_newton.line_search import Sample
+from thalweg.quasi_newton.methods import BFGS, LBFGS
 from thalweg.quasi_newton.passes import Kind, Passes
 from thalweg.quasi_newton.space import Failure
 
@@ -23,7 +24,7 @@ Evaluate: TypeAlias = Callable[[Vector, Vector, float], tuple[float, Vector | No
 """From a point, a copy of it to give away and a ceiling, to the value and maybe the gradient."""
 
 ROUTINES = Tiered(
-    "thalweg.quasi_newton.routines.iteration", run=2, block=2, learn=1, start=2, respond=3
+    "thalweg.quasi_newton.routines.iteration", run=2, block=2, learn=1, start=3, respond=3
 )
 _ELEMENTS_FOR_A_THREAD = 3 * CHAIN_BLOCK
 _PRECISIONS = {4: "float32", 8: "float64"}
@@ -33,20 +34,28 @@ _read_last_step = struct.Struct(
 
 
 class Vectors(ABC):
+    g: Any
+    _last_g: Any
+    grad_norm: float
+
     def __init__(
-        self, x: Vector, value: float, g: Vector, box: Box | None, evaluate: Evaluate, memory: int
+        self,
+        x: Vector,
+        value: float,
+        g: Vector,
+        box: Box | None,
+        evaluate: Evaluate,
+        method: LBFGS | BFGS,
     ) -> None:
         self.x, self.value, self._evaluate = x, value, evaluate
-        self._trial, self._copy, self.d = empty_above_a_gap(x), np.empty_like(x), np.empty_like(x)
-        self.d.fill(0)
+        self._trial, self.d = empty_above_a_gap(x), np.zeros(x.size, x.dtype)
+        memory = method.memory if isinstance(method, LBFGS) else 0
         sides = "none" if box is None else "uniform" if box.is_uniform else "each"
         self._passes = passes = Passes.of(Kind(_PRECISIONS[x.itemsize], sides, memory))
         self._block, self._address = passes.new_frame(x.size)
         self._state = state = State.from_address(self._address)
-        state.x, state.trial, state.copy, state.d = map(
-            address, (x, self._trial, self._copy, self.d)
-        )
-        state.value, self._box = value, box
+        state.x, state.trial, state.d = address(x), address(self._trial), address(self.d)
+        state.value, state.c1, state.c2, self._box = value, method.c1, method.c2, box
         if box is not None:
             state.low, state.high = box.at(0)
             state.lower, state.upper = address(box.lower), address(box.upper)
@@ -60,19 +69,18 @@ class Vectors(ABC):
         self.take_gradient(g)
 
     @abstractmethod
-    def _begin_search(self) -> int:
+    def _begin_search(self, copy: int) -> int:
         """Set `d` and its slope, and return what the `start` routine does."""
 
     def step(self, noise: float) -> Failure | None:
         state, x = self._state, self.x
-        state.noise = noise
-        status = self._begin_search()
+        state.noise, copy = noise, np.empty(x.size, x.dtype)
+        status = self._begin_search(id(copy))
         while status == EVALUATE:
             self._last_g = g = None  # frees a vector for the objective
-            value, g = self._evaluate(self._trial, self._copy, state.ceiling)
-            del self._copy
-            self._copy, state.trial_value = np.empty(x.size, x.dtype), value
-            status = self._respond(self._address, 0 if g is None else id(g), id(self._copy))
+            value, g = self._evaluate(self._trial, copy, state.ceiling)
+            state.trial_value, copy = value, np.empty(x.size, x.dtype)
+            status = self._respond(self._address, 0 if g is None else id(g), id(copy))
         if status == MOVED:
             self.x, self._trial, self.g, self._last_g = self._trial, x, g, self.g
             self.value, self.grad_norm = value, state.grad_norm
@@ -81,7 +89,7 @@ class Vectors(ABC):
         return Failure(state.slope, [Sample(*trial) for trial in log.tolist()])
 
     def last_step(self) -> tuple[float, float, float, float]:
-        return _read_last_step(self._block)
+        return _read_last_step(self._block)  # type: ignore[arg-type]
 
     def restart(self, scale: float) -> None:
         self._state.first_scale, self._state.pending = scale, False
@@ -89,13 +97,12 @@ class Vectors(ABC):
     def take_gradient(self, g: Vector) -> None:
         """The last step is not learnt from, since its two gradients are no longer alike."""
         state = self._state
-        self.g: Any = g
-        self._last_g: Any = None
+        self.g, self._last_g = g, None
         state.g = state.trial_g = address(g)
         state.trial, state.pending = state.x, False
         self._run(self._address, state.measure)
         state.trial, state.held = address(self._trial), state.trial_held
-        self.grad_norm: float = state.trial_grad_norm
+        self.grad_norm = state.trial_grad_norm
 
     def _part(self, offset: int, size: int) -> NDArray[np.float64]:
         return self._block[offset // 8 : offset // 8 + size]

@@ -10,9 +10,7 @@ from thalweg.run.objective import Objective
 from thalweg.run.stepper import Stepper
 from thalweg.run.variables import Vector
 from thalweg.schedules import Hyper
-from thalweg.settings import DECAY, NON_NEGATIVE, POSITIVE_COUNT, Range, Settings, setting
-
-_SHRINKING = Range("a number between 0 and 1", lambda v: 0 < v < 1)
+from thalweg.settings import DECAY, NON_NEGATIVE, OPEN_FRACTION, POSITIVE_COUNT, Settings, setting
 
 
 class Run:
@@ -104,7 +102,7 @@ class ReduceOnPlateau(Settings):
     reduction replaces any schedule. Its state is in `run.user`, so one instance serves many runs.
     """
 
-    factor: float = setting(_SHRINKING, default=0.5)
+    factor: float = setting(OPEN_FRACTION, default=0.5)
     patience: int = setting(POSITIVE_COUNT, default=50)
     threshold: float = setting(DECAY, default=1e-4)
     min_lr: float = setting(NON_NEGATIVE, default=0.0)

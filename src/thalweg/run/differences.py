@@ -6,7 +6,7 @@ and the curvature that they reveal. No point lies outside the bounds.
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -34,11 +34,17 @@ class _Parabola(NamedTuple):
 class Differences:
     """After each central gradient, `error` bounds each of its components, roughly."""
 
-    def __init__(self, objective: "Objective", central: bool) -> None:
+    def __init__(
+        self, objective: "Objective", central: bool, step: Any = None, relative_step: Any = None
+    ) -> None:
         self._objective, self.is_central = objective, central
         start = np.abs(objective.variables.start, dtype=float)
         # A variable that starts small is taken to be small.
         self._typical = np.where(start > 0, np.minimum(start, 1.0), 1.0)
+        self._least, self._least_relative = (
+            np.broadcast_to(np.abs(0.0 if given is None else given), start.size)
+            for given in (step, relative_step)
+        )
         self._steps = np.zeros(start.size)
         self.error = np.zeros(start.size)
         self.saw_change = False
@@ -63,11 +69,15 @@ class Differences:
             self.is_central = True
             self._objective.reserve(2 * len(self._movable))
             g = np.zeros(x.size)
+            least = self._least_steps(x).tolist()
             for i in self._movable:
-                g[i], self.error[i] = self._central(x, value, i)
+                g[i], self.error[i] = self._central(x, value, i, least[i])
         self.saw_change = self.saw_change or not self._movable or bool(g.any())
         with np.errstate(over="ignore"):
             return g.astype(x.dtype, copy=False)
+
+    def _least_steps(self, x: Vector) -> Vector:
+        return np.maximum(self._least, self._least_relative * np.maximum(np.abs(x), 1))  # type: ignore[no-any-return]
 
     def _forward(self, x: Vector, value: float) -> Vector | None:
         """None if the differences are not to be trusted."""
@@ -75,6 +85,7 @@ class Differences:
         objective.reserve(len(movable))
         eps, here = objective.eps, x.astype(float)
         steps = math.sqrt(eps) * np.maximum(np.abs(here), self._typical)
+        np.maximum(steps, self._least_steps(here), out=steps)
         if box is None:
             there = (here + steps).astype(x.dtype)
         else:
@@ -95,7 +106,7 @@ class Differences:
             noise = objective.rounding(value) / np.abs(steps).min()
         return g if noise <= _NOISY * np.abs(g).max() < math.inf else None
 
-    def _central(self, x: Vector, value: float, i: int) -> tuple[float, float]:
+    def _central(self, x: Vector, value: float, i: int, least: float) -> tuple[float, float]:
         """One derivative and its error."""
         objective, at = self._objective, float(x[i])
         scale, widest = max(abs(at), self._typical.item(i)), _WIDEST * max(abs(at), 1.0)
@@ -103,8 +114,8 @@ class Differences:
         slope = error = math.nan
         for _ in range(_ATTEMPTS):
             eps = objective.eps
-            shortest = math.sqrt(eps) * scale
-            step = min(max(step, shortest), widest)
+            shortest = max(math.sqrt(eps) * scale, least)
+            step = max(min(step, widest), shortest)
             fit = self._parabola(x, value, i, step)
             if fit is None:
                 if slope == slope or step <= shortest:

@@ -14,7 +14,7 @@ from thalweg.optimizer.group import AVERAGE, Group
 from thalweg.rules import Rule
 from thalweg.run.objective import Objective
 from thalweg.run.result import Ending, Reason
-from thalweg.run.stationarity import Stationarity
+from thalweg.run.stationarity import WITHIN_ROUNDING, Stationarity
 from thalweg.run.stepper import Point, Stepper
 from thalweg.run.trend import Trend
 from thalweg.run.variables import Vector
@@ -101,7 +101,7 @@ class FirstOrder(Stepper):
         promise, move = self._passes.update.totals[:2]
         if not move < math.inf:
             return self._non_finite("The step gave variables that are not finite")
-        fun, jac = self._objective(self._next, copy)
+        fun, jac = self._objective.evaluate(self._next, copy)
         if jac is None or not math.isfinite(fun):
             return self._non_finite(f"The objective was {fun}")
         grad_norm = self._measure(self._next, jac)
@@ -133,7 +133,7 @@ class FirstOrder(Stepper):
         self._still = 0
         if self._rate_will_rise() or test.refine(self):
             return None
-        if test.is_within_rounding(self):
+        if test.excess(self) <= WITHIN_ROUNDING:
             return test.precision(self, "x")
         return Ending(
             Reason.STALLED,

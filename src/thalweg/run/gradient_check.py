@@ -57,7 +57,7 @@ def check_gradient(
     box = make_box(bounds, variables.shape, variables.dtype)
     point = box.clip(variables.start) if box else variables.start
     objective = Objective(fun, jac, args, variables, box)
-    value, given = objective(point)
+    value, given = objective.evaluate(point)
     if given is None or not math.isfinite(value):
         raise ValueError(f"fun is {value} at x, so it has no gradient there")
 
@@ -99,8 +99,10 @@ def slopes_disagree(objective: Objective, x: Vector, direction: Vector) -> str |
     """
     samples = []
     for length in 0.25 ** np.arange(6):
-        point = x + x.dtype.type(length) * direction
-        value, g = objective(objective.box.clip(point) if objective.box else point)
+        with np.errstate(over="ignore"):
+            point = x + x.dtype.type(length) * direction
+        point = objective.box.clip(point) if objective.box else point
+        value, g = objective.at_spare(point.copy())
         if g is not None and math.isfinite(value) and np.isfinite(g).all():
             samples.append((length, point, value, g))
     gaps = []

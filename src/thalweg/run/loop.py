@@ -96,7 +96,7 @@ class Loop:
     def _start(self, leg: Leg, steps: float) -> Stepper:
         objective = self._objective
         x = objective.variables.start
-        fun, jac = objective(x, ceiling=-math.inf)
+        fun, jac = objective.evaluate(x, ceiling=-math.inf)
         if jac is None and math.isfinite(fun):
             try:
                 jac = objective.gradient(x, fun)

@@ -8,6 +8,7 @@ from typing import Any
 from thalweg.box import make_box
 from thalweg.quasi_newton import LBFGS
 from thalweg.run.callbacks import Run
+from thalweg.run.hints import Hints
 from thalweg.run.loop import Limits, Loop
 from thalweg.run.objective import Objective
 from thalweg.run.progress import Progress
@@ -23,7 +24,7 @@ Callback = Callable[[Run], object]
 def minimize(
     fun: Callable[..., Any],
     x0: Any,
-    method: Any = LBFGS(),
+    method: Any = LBFGS(),  # noqa: B008 (methods are immutable)
     *,
     jac: Any = None,
     args: Any = (),
@@ -63,6 +64,42 @@ def minimize(
     progress
         Whether to show a bar. By default one appears on a terminal after two seconds.
     """
+    return solve(
+        fun,
+        x0,
+        method,
+        Hints(),
+        jac=jac,
+        args=args,
+        bounds=bounds,
+        gtol=gtol,
+        max_steps=max_steps,
+        max_evals=max_evals,
+        max_time=max_time,
+        target=target,
+        callback=callback,
+        progress=progress,
+    )
+
+
+def solve(
+    fun: Callable[..., Any],
+    x0: Any,
+    method: Any,
+    hints: Hints,
+    *,
+    jac: Any,
+    args: Any,
+    bounds: Any,
+    gtol: float | None,
+    max_steps: int | None,
+    max_evals: int | None,
+    max_time: float | None = None,
+    target: float | None = None,
+    callback: Any,
+    progress: bool | None,
+) -> Result:
+    """`minimize`, for front ends."""
     started = perf_counter()
     limits = Limits(
         NON_NEGATIVE.or_none("gtol", gtol),
@@ -78,9 +115,11 @@ def minimize(
     if box:
         box.clip(variables.start)
     deadline = started + limits.max_time
-    objective = Objective(fun, jac, args, variables, box, limits.max_evals, deadline)
-    test = Stationarity(objective, limits.gtol)
-    return Loop(objective, limits, callbacks, bar, started).run(legs(method, objective, test))
+    objective = Objective(fun, jac, args, variables, box, limits.max_evals, deadline, hints)
+    test = Stationarity(objective, limits.gtol, hints.has_slowed)
+    return Loop(objective, limits, callbacks, bar, started).run(
+        legs(method, objective, test, hints)
+    )
 
 
 def _limit(allowed: Range, name: str, value: Any) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 
 from thalweg.box import Box
 from thalweg.run.differences import Differences
+from thalweg.run.hints import Hints
 from thalweg.run.result import Reason
 from thalweg.run.variables import Variables, Vector
 
@@ -39,6 +40,7 @@ class Objective:
         box: Box | None = None,
         max_evals: float = math.inf,
         deadline: float = math.inf,
+        hints: Hints = Hints(),  # noqa: B008 (immutable)
     ) -> None:
         if not callable(fun):
             raise TypeError(f"fun must be a function, not {reprlib.repr(fun)}")
@@ -49,7 +51,7 @@ class Objective:
         self._jac, self._returns_pair = jac if callable(jac) else None, jac is True
         self.differences: Differences | None = None
         if jac is None or jac is False or (isinstance(jac, str) and jac in ("2-point", "3-point")):
-            self.differences = Differences(self, central=jac == "3-point")
+            self.differences = Differences(self, jac == "3-point", hints.step, hints.relative_step)
         elif not (self._jac or self._returns_pair):
             raise ValueError(
                 f'jac must be True, a function, None, "2-point" or "3-point", '
@@ -58,27 +60,36 @@ class Objective:
         self.eps = _SINGLE
         """The precision of the values: single, until one is seen that needs more digits."""
         self._is_single = variables.real_dtype == np.float32
-        self._may_adopt = variables.is_flat and variables.start.size >= _COPY_BELOW
+        self._may_adopt = variables.start.size >= _COPY_BELOW
+        self._plain = (variables.dtype, variables.shape) if variables.is_flat else None
 
-    def __call__(
+    def evaluate(
         self, x: Vector, copy: Vector | None = None, ceiling: float = math.inf
     ) -> tuple[float, Vector | None]:
         """The value and the gradient at x. `copy` is a copy of x to give away, if one is at hand.
 
-        No gradient is asked for, and None may come back, unless the value is below `ceiling`.
+        No gradient is asked for, and None may come back, if the value is above `ceiling`.
         """
-        copy = x.copy() if copy is None else copy
         if not self._returns_pair:
-            value = self.value(copy)
-            return value, self.gradient(x, value) if -math.inf < value < ceiling else None
-        pair = self._call(copy)
-        if type(pair) not in (tuple, list) or len(pair) != 2:
+            value = self.value(x.copy() if copy is None else copy)
+            return value, self.gradient(x, value) if -math.inf < value <= ceiling else None
+        pair = self._call(x.copy() if copy is None else copy)
+        if type(pair) is not tuple or len(pair) != 2:
             _require_pair(pair)
         value, g = pair
-        del pair, copy
+        del pair
         self.njev += 1
+        if self.eps != _DOUBLE or not isinstance(value, float):
+            value = self._number(value)
         unshared = object()
-        return self._number(value), self._vector(getrefcount(g) == getrefcount(unshared), g, x)
+        is_unshared = self._may_adopt and getrefcount(g) == getrefcount(unshared)
+        return float(value), self._vector(g, is_unshared)
+
+    def at_spare(self, x: Vector) -> tuple[float, Vector | None]:
+        """As `evaluate`, for an x that the caller has no more use for."""
+        if not np.isfinite(x).all():
+            return math.nan, None
+        return self.evaluate(x, x if self._returns_pair else None)
 
     def value(self, copy: Vector) -> float:
         """The value alone, at a point that is given away."""
@@ -92,7 +103,8 @@ class Objective:
             g = self.differences.gradient(x, value)
         else:
             g, unshared = self._jac(self.variables.shaped(x.copy()), *self._args), object()
-            g = self._vector(getrefcount(g) == getrefcount(unshared), g, x)
+            is_unshared = self._may_adopt and getrefcount(g) == getrefcount(unshared)
+            g = self._vector(g, is_unshared)
         self.njev += 1
         return g
 
@@ -139,13 +151,11 @@ class Objective:
             )
         return float(array.item())
 
-    def _vector(self, is_unshared: bool, g: Any, x: Vector) -> Vector:
-        is_plain = type(g) is np.ndarray and g.dtype is x.dtype and g.shape == x.shape
-        if is_plain and self.variables.is_flat:
-            # An array that owns its data, and that nothing else refers to, cannot change.
-            adopt = self._may_adopt and is_unshared and g.flags.owndata and g.flags.carray
-            return g if adopt else g.copy()  # type: ignore[no-any-return]
-        return self.variables.gradient(g)
+    def _vector(self, g: Any, is_unshared: bool) -> Vector:
+        if type(g) is not np.ndarray or (g.dtype, g.shape) != self._plain:
+            return self.variables.gradient(g)
+        # An array that owns its data, and that nothing else refers to, cannot change.
+        return g if is_unshared and g.flags.owndata and g.flags.carray else g.copy()
 
 
 def _require_pair(pair: Any) -> None:

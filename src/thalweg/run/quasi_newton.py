@@ -10,93 +10,106 @@ from thalweg.quasi_newton.dense import Dense
 from thalweg.quasi_newton.limited import LimitedMemory
 from thalweg.quasi_newton.line_search import surplus
 from thalweg.quasi_newton.space import Failure, Space
+from thalweg.run.hints import Hints
 from thalweg.run.objective import Objective
 from thalweg.run.result import Ending, Reason
-from thalweg.run.stationarity import Stationarity
+from thalweg.run.settling import Settling
+from thalweg.run.stationarity import WITHIN_ROUNDING, Stationarity
 from thalweg.run.stepper import Point, Stepper
 from thalweg.run.variables import Vector
 from thalweg.schedules import Hyper
 
 _ROUNDINGS = 16
 """The noise that values are taken to have, in units of their last place, until more is seen."""
-_SETTLED_STEPS = 2
-_SETTLED_MOVE = 100
-_SETTLED_DISTANCE = 100
-"""In units of the default test's tolerance."""
+_AT_ROUNDING = {"d": 1e-7, "f": 0.1}
+"""The excess of a gradient that a few roundings of x account for."""
 _FIRST_REVIEW, _LAST_REVIEW = 20, 640
 """Steps without a better value or gradient, after which the run is looked at, and given up."""
+_ROUNDED = "the objective and its gradient"
 
 
 class QuasiNewton(Stepper):
     has_rate = False
+    _best_fun: float
+    _best_grad_norm: float
+    _idle: int
+    _settling: Settling | None
 
     def __init__(
-        self, method: LBFGS | BFGS, start: Point, objective: Objective, test: Stationarity
+        self,
+        method: LBFGS | BFGS,
+        start: Point,
+        objective: Objective,
+        test: Stationarity,
+        hints: Hints,
     ) -> None:
         self._objective, self._test = objective, test
         self._space: Space
         if isinstance(method, LBFGS):
-            self._space = LimitedMemory(*start, objective.box, objective, method.memory)
+            self._space = LimitedMemory(*start, objective.box, objective.evaluate, method)
         else:
-            self._space = Dense(*start, objective, method.self_scaling)
-        self.x, self.fun, self.jac, self.grad_norm = *start, self._space.grad_norm
+            self._space = Dense(*start, objective.evaluate, method)
+        self.x, self.fun = start.x, start.fun
+        self._noise, self._is_unexplained = 0.0, False
+        self._look_afresh()
         self._restart()
-        self._noise = self._last_noise = self._surplus = self._drop = 0.0
-        self._small_steps, self._size = 0, max(float(np.abs(self.x).max()), 1.0)
-        self._best_fun, self._best_grad_norm = self.fun, self.grad_norm
-        self._idle, self._next_review = 0, _FIRST_REVIEW
+        if isinstance(self._space, Dense) and hints.inverse_hessian is not None:
+            self._space.assume(hints.inverse_hessian)
 
     def take_gradient(self, jac: Vector) -> None:
         self._space.take_gradient(jac)
-        self.jac, self.grad_norm = jac, self._space.grad_norm
-        self._small_steps, self._best_grad_norm = 0, self.grad_norm
+        self._look_afresh()
 
     def replace_rate(self, rate: Hyper) -> None:
         raise ValueError("a quasi-Newton method has no rate to set: a line search sizes its steps")
 
     def step(self) -> Ending | None:
-        space = self._space
-        noise = _ROUNDINGS * self._objective.eps * abs(self.fun) + self._noise
-        if failure := space.step(noise):
-            return self._recover(failure) or self.step()
-        self._drop, self._last_noise = self.fun - space.value, noise
-        self.x, self.jac, self.grad_norm = space.x, space.g, space.grad_norm
-        self.fun = fun = space.value
-        self.lr, move, self._surplus, flatness = space.last_step()
-        if fun < self._best_fun - noise or self.grad_norm < self._best_grad_norm:
-            self._best_fun, self._best_grad_norm = fun, min(self.grad_norm, self._best_grad_norm)
-            self._idle, self._next_review = 0, _FIRST_REVIEW
+        space, before = self._space, self.fun
+        while failure := space.step(
+            noise := _ROUNDINGS * self._objective.eps * abs(before) + self._noise
+        ):
+            if ending := self._recover(failure):
+                return ending
+        self.x, self.jac = space.x, space.g
+        self.fun, self.grad_norm = fun, grad_norm = space.value, space.grad_norm
+        self.lr, move, unexplained, flatness = space.last_step()
+        # Over a short step, a gradient that is right accounts for the change of the value.
+        self._is_unexplained = abs(unexplained) > 10 * noise + abs(before - fun) / 4
+        if grad_norm < self._best_grad_norm:
+            self._best_grad_norm, self._idle = grad_norm, 0
+        elif fun < self._best_fun - noise:
+            self._best_fun, self._idle = fun, 0
         else:
             self._idle += 1
-        if self._test.gtol is None:
-            is_small = self._is_settling(move, self.grad_norm * flatness)
-            self._small_steps = self._small_steps + 1 if is_small else 0
+        if self._settling:
+            self._settling.add(self, space.d, move, flatness)
         return None
 
     def verdict(self) -> Ending | None:
-        test = self._test
-        ending = test.verdict(self, self._small_steps >= _SETTLED_STEPS)
-        # Over a short step, a gradient that is right accounts for the change of the value.
-        if ending and abs(self._surplus) > 10 * self._last_noise + abs(self._drop) / 4:
+        test, settling, idle = self._test, self._settling, self._idle
+        ending = test.verdict(self, settling is not None and settling.is_settled)
+        if ending and self._is_unexplained:
             return test.wrong_gradient(self, -self._space.d) or ending
-        if ending or self._idle < self._next_review:
+        if ending or idle < _FIRST_REVIEW or not math.log2(idle / _FIRST_REVIEW).is_integer():
             return ending
-        self._next_review *= 2
         if test.refine(self):
             return None
-        if test.is_within_rounding(self):
-            return test.precision(self, "the objective and its gradient")
-        if self._idle < _LAST_REVIEW:
+        if test.excess(self) <= WITHIN_ROUNDING:
+            return test.precision(self, _ROUNDED)
+        if idle < _LAST_REVIEW:
             return None
-        return self._stalled(
-            f"{self._idle} steps have improved neither the objective nor its gradient"
-        )
+        return self._stalled(f"{idle} steps have improved neither the objective nor its gradient")
 
     def advice(self) -> str:
         return "Allow it more; or scale the variables alike, raise the memory, or try BFGS."
 
     def extras(self) -> dict[str, Any]:
         return {"hess_inv": self._space.inverse_hessian()}
+
+    def _look_afresh(self) -> None:
+        self.jac, self.grad_norm = self._space.g, self._space.grad_norm
+        self._best_fun, self._best_grad_norm, self._idle = self.fun, self.grad_norm, 0
+        self._settling = Settling(self._test, self) if self._test.gtol is None else None
 
     def _restart(self) -> None:
         """With a first step of length 1, whatever the scale of the objective."""
@@ -106,41 +119,26 @@ class QuasiNewton(Stepper):
             scale = min(1 / self.grad_norm / math.sqrt(np.square(g, out=g).sum()), 1e290)
         self._space.restart(scale)
 
-    def _is_settling(self, move: float, distance: float) -> bool:
-        """`distance` is how far the minimum may be, if the gradient lies along a flat valley."""
-        space, small = self._space, _SETTLED_MOVE * self._test.tolerance
-        self._size += move  # an upper bound on the scale, which spares most steps the arrays
-        if (
-            move > small * self._size
-            or distance > _SETTLED_DISTANCE * self._test.tolerance * self._size
-        ):
-            return False
-        self._test.note(self.x)
-        scale = self._test.scale(self.x)
-        self._size = max(float(scale.max()), 1.0)
-        return bool(
-            np.abs(np.divide(space.d, scale, out=scale), out=scale).max() * self.lr <= small
-        )
-
     def _recover(self, failure: Failure) -> Ending | None:
         """After a failed search: change something so that another may succeed, or end."""
-        space, test, refused = self._space, self._test, failure.trials
+        test, trials = self._test, failure.trials
         if test.refine(self):
             return test.verdict(self, False)
-        if ending := test.verdict(self, True):
-            return ending
-        if refused and (ending := test.wrong_gradient(self, space.d)):
+        excess = test.excess(self)
+        if excess <= _AT_ROUNDING[self.x.dtype.char]:
+            return test.passed(self)
+        if trials and (ending := test.wrong_gradient(self, self._space.d)):
             return ending
         noise = self._noise_seen(failure)
         if noise > self._noise + _ROUNDINGS * self._objective.rounding(self.fun):
             self._noise = 4 * noise
             return None
-        if space.has_curvature:
+        if self._space.has_curvature:
             self._restart()
             return None
-        if test.is_within_rounding(self):
-            return test.precision(self, "the objective and its gradient")
-        if refused and not any(abs(trial.value) < math.inf for trial in refused):
+        if excess <= WITHIN_ROUNDING:
+            return test.precision(self, _ROUNDED)
+        if trials and not any(math.isfinite(trial.value) for trial in trials):
             return Ending(
                 Reason.NON_FINITE,
                 "The objective is not finite at any step downhill from x. Set bounds that keep x "
@@ -150,13 +148,13 @@ class QuasiNewton(Stepper):
 
     def _noise_seen(self, failure: Failure) -> float:
         """The largest change of value that the slopes do not explain, among the tiniest trials."""
-        if self._objective.differences:
+        slope, trials = failure
+        if self._objective.differences or not trials:
             return 0.0
-        slope, refused = failure
-        reach = np.abs(self._space.d / self._test.scale(self.x)).max()
+        reach = self._test.relative_size(self.x, self._space.d)
         misses = [
             abs(surplus(self.fun, slope, trial))
-            for trial in refused
+            for trial in trials
             if trial.step * reach <= 10 * self._test.tolerance and trial.slope < -slope
         ]
         return max((miss for miss in misses if miss < math.inf), default=0.0)
@@ -165,6 +163,6 @@ class QuasiNewton(Stepper):
         return Ending(
             Reason.STALLED,
             f"{what}, though the gradient is {self.grad_norm:.2g}. The objective may be noisy, "
-            "have a kink or an edge here, or have no minimum. For noise, try Adam with a decaying "
-            "rate; for an edge, set bounds.",
+            "have a kink, an edge or a plateau here, or have no minimum. For noise, try Adam with "
+            "a decaying rate; for an edge, set bounds; for a plateau, start elsewhere.",
         )

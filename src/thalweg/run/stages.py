@@ -7,6 +7,7 @@ from typing import Any
 from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.rules import RULES, Rule
 from thalweg.run.first_order import FirstOrder
+from thalweg.run.hints import Hints
 from thalweg.run.loop import Leg
 from thalweg.run.objective import Objective
 from thalweg.run.quasi_newton import QuasiNewton
@@ -37,7 +38,7 @@ class Stage(Settings):
     steps: int | None = setting(COUNT.or_none, default=None)
 
 
-def legs(given: Any, objective: Objective, test: Stationarity) -> list[Leg]:
+def legs(given: Any, objective: Objective, test: Stationarity, hints: Hints) -> list[Leg]:
     """Checks every stage, so that no run fails for its last one after hours in its first."""
     items = given if isinstance(given, list | tuple) else [given]
     if not items:
@@ -48,15 +49,20 @@ def legs(given: Any, objective: Objective, test: Stationarity) -> list[Leg]:
         method, steps = (item.method, item.steps) if is_stage else (_method("method", item), None)
         if isinstance(method, BFGS):
             method.require_fit(objective.variables.start.size, objective.box is not None)
-        begin = functools.partial(_begin, method, objective, test)
+        begin = functools.partial(_begin, method, objective, test, hints)
         found.append(Leg(begin, math.inf if steps is None else steps))
     return found
 
 
 def _begin(
-    method: Method, objective: Objective, test: Stationarity, start: Point, max_steps: float
+    method: Method,
+    objective: Objective,
+    test: Stationarity,
+    hints: Hints,
+    start: Point,
+    max_steps: float,
 ) -> Stepper:
-    test.restart()
+    test.restart(start.x)
     if isinstance(method, Rule):
         return FirstOrder(method, start, objective, test, max_steps)
-    return QuasiNewton(method, start, objective, test)
+    return QuasiNewton(method, start, objective, test, hints)

@@ -7,6 +7,7 @@ change takes one evaluation, the probe, which is made only once the method's own
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,27 +15,34 @@ from thalweg.box import projected
 from thalweg.run.gradient_check import slopes_disagree
 from thalweg.run.objective import Objective
 from thalweg.run.result import Ending, Reason
-from thalweg.run.stepper import Stepper
+from thalweg.run.stepper import Point, Stepper
 from thalweg.run.variables import Vector
 
 _TOLERANCE = {"d": 1e-7, "f": 4e-6}
 """The relative move of x, by its precision."""
-_WITHIN_ROUNDING = 300
-"""How far a point that rounding will not let the method leave may be from passing."""
+WITHIN_ROUNDING = 300
+"""The most `excess` at which a point that the method cannot leave is put down to rounding."""
 
 
 class Stationarity:
     """One of these serves a whole run."""
 
-    def __init__(self, objective: Objective, gtol: float | None) -> None:
-        self._objective, self.gtol = objective, gtol
+    def __init__(
+        self,
+        objective: Objective,
+        gtol: float | None,
+        has_slowed: Callable[[Point, Point], bool] | None,
+    ) -> None:
+        self._objective, self.gtol, self._has_slowed = objective, gtol, has_slowed
+        self._before: Point | None = None
         start = objective.variables.start
         self.tolerance = _TOLERANCE[start.dtype.char]
-        self._reach = np.minimum(np.abs(start), 1).astype(np.float32)
+        self._reach = np.zeros(start.size, np.float32)
         self._probe_below = math.inf
 
-    def restart(self) -> None:
-        """Another method takes over, whose steps settle at other gradients."""
+    def restart(self, x: Vector) -> None:
+        """A method begins at x. Its steps will settle at other gradients than the last one's."""
+        self.note(x)
         self._probe_below = math.inf
 
     def note(self, x: Vector) -> None:
@@ -46,31 +54,36 @@ class Stationarity:
         scale: Vector = np.abs(x)
         largest = min(float(np.maximum(scale, self._reach, out=scale).max()), 1.0)
         # One that is always zero still carries the rounding of the others.
-        return np.maximum(scale, self.tolerance * largest or 1.0, out=scale)  # type: ignore[no-any-return]
+        return np.maximum(scale, self.tolerance * largest or 1.0, out=scale)
+
+    def relative_size(self, x: Vector, change: Vector) -> float:
+        """The largest component of a change of x, each measured against its scale."""
+        scale = self.scale(x)
+        with np.errstate(over="ignore"):
+            return float(np.abs(np.divide(change, scale, out=scale), out=scale).max())
 
     def verdict(self, at: Stepper, settled: bool) -> Ending | None:
         """`settled` says that the method's steps have become tiny."""
         differences, gtol = self._objective.differences, self.gtol
-        due = at.grad_norm <= (gtol or 0) or (
-            gtol is None and settled and at.grad_norm <= self._probe_below
-        )
+        settled = settled and gtol is None
+        if self._has_slowed:
+            before, self._before = self._before, Point(at.x.copy(), at.fun, at.jac)
+            has_moved = before is not None and not np.array_equal(before.x, at.x)
+            settled = settled or (has_moved and self._has_slowed(before, self._before))  # type: ignore[arg-type]
+        is_small = at.grad_norm <= (gtol or 0)
+        is_due = (settled and at.grad_norm <= self._probe_below) or (is_small and gtol is None)
         if differences:
-            if due and self.refine(at):
+            if (is_small or is_due) and self.refine(at):
                 return self.verdict(at, False)
             if differences.is_central and (ending := self._verdict_on_differences(at)):
                 return ending
-            due = due and gtol is None
-        if not due:
-            return None
-        if gtol is not None:
+        elif is_small and gtol is not None:
             return _met(at, gtol)
-        excess = self._probe(at)
+        if not is_due:
+            return None
+        excess = self.excess(at)
         if excess <= 1:
-            return Ending(
-                Reason.CONVERGED,
-                f"The gradient ({at.grad_norm:.2g}) is less than what a relative change of "
-                f"{self.tolerance:.0e} in x makes in it.",
-            )
+            return self.passed(at)
         self._probe_below = at.grad_norm / min(max(excess, 2), 30)
         return None
 
@@ -84,9 +97,15 @@ class Stationarity:
             at.take_gradient(jac)
         return True
 
-    def is_within_rounding(self, at: Stepper) -> bool:
-        """For a point that the method cannot leave: whether it is as good as a minimum."""
-        return self._probe(at) <= _WITHIN_ROUNDING
+    def passed(self, at: Stepper) -> Ending:
+        """The ending for a point that has passed the default test, and need go no further."""
+        if self.gtol is not None and not self._has_slowed:
+            return self.precision(at, "x")
+        return Ending(
+            Reason.CONVERGED,
+            f"The gradient ({at.grad_norm:.2g}) is less than what a relative change of "
+            f"{self.tolerance:.0e} in x makes in it.",
+        )
 
     def precision(self, at: Stepper, of: str) -> Ending:
         """The ending for a point at which rounding hides any further progress."""
@@ -102,7 +121,7 @@ class Stationarity:
         """The ending for a gradient that is seen, along `direction`, not to be the function's."""
         if self._objective.differences:
             return None
-        size = np.abs(direction / self.scale(at.x)).max()
+        size = self.relative_size(at.x, direction)
         if not 0 < size < math.inf:
             return None
         line = direction / size * at.x.dtype.type(self.tolerance ** (1 / 3))
@@ -132,25 +151,31 @@ class Stationarity:
             return self.precision(at, "the finite differences")
         return None
 
-    def _probe(self, at: Stepper) -> float:
-        """By what factor the worst component of the gradient fails the default test."""
+    def excess(self, at: Stepper) -> float:
+        """By what factor the worst component of the gradient fails the default test. One call."""
         if at.grad_norm == 0:
             return 0.0
-        objective, g = self._objective, self.free_gradient(at)
         # Longer than the tolerance, so that the change stands clear of rounding.
-        length = math.sqrt(self.tolerance)
-        for length in (length, -length, length * 1e-3):  # noqa: B020
-            x = self.scale(at.x)
-            x *= np.sign(g)
-            x *= -length
-            x += at.x
-            value, change = objective(objective.box.clip(x) if objective.box else x)
+        usual = math.sqrt(self.tolerance)
+        for length in (usual, -usual, usual * 1e-3):
+            value, change = self._objective.at_spare(self._downhill(at, length))
             if change is not None and math.isfinite(value) and np.isfinite(change).all():
                 change -= at.jac
                 with np.errstate(all="ignore"):
-                    ratios = np.abs(np.divide(g, change, out=change), out=change)
+                    ratios = np.abs(
+                        np.divide(self.free_gradient(at), change, out=change), out=change
+                    )
                 return float(np.fmax.reduce(ratios)) * abs(length) / self.tolerance
         return math.inf
+
+    def _downhill(self, at: Stepper, length: float) -> Vector:
+        """Each variable moved against its gradient, by `length` times its scale."""
+        x = self.scale(at.x)
+        x *= np.sign(at.jac)
+        x *= -length
+        with np.errstate(over="ignore"):
+            x += at.x
+        return self._objective.box.clip(x) if self._objective.box else x
 
 
 def _met(at: Stepper, gtol: float) -> Ending:

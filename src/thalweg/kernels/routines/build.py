@@ -10,7 +10,6 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.extending import register_jitable
 
 from thalweg import ops
 from thalweg.kernels.routines import machine, portable
@@ -84,5 +83,7 @@ def _compilable_function(function: Any) -> Any:
     if isinstance(record, type) and issubclass(record, ctypes.Structure):
         return machine.view(record)
     if isinstance(function, FunctionType):
-        return register_jitable(**_OPTIONS, no_cfunc_wrapper=True)(_rebound(function))
+        return numba.njit(**_OPTIONS, no_cfunc_wrapper=True, no_cpython_wrapper=True)(
+            _rebound(function)
+        )
     return function

@@ -20,7 +20,7 @@ _EPS = 2.0**-52
 
 
 def item(address: int, i: int, itemsize: int) -> float:
-    return doubles(address)[i] if itemsize == 8 else singles(address)[i]  # type: ignore[no-any-return]
+    return doubles(address)[i] if itemsize == 8 else singles(address)[i]
 
 
 def walk(address: int, size: int, p: Any, landed: Any) -> float:

@@ -11,7 +11,6 @@ from thalweg.kernels.routines.portable import doubles, matrix, vector, words
 from thalweg.quasi_newton.frame import PRODUCTS, State
 from thalweg.quasi_newton.recursion import weights
 
-
 _state = State.from_address
 
 

@@ -9,10 +9,12 @@ import math
 from thalweg.kernels.records import OBJECT_HEADER
 from thalweg.kernels.routines.chain import block, run
 from thalweg.kernels.routines.portable import doubles, words
+from thalweg.ops import maximum
 from thalweg.quasi_newton.frame import EVALUATE, FAILED, MOVED, NEEDS_BOX, State
 from thalweg.quasi_newton.line_search import (
     Sample,
     Search,
+    Wolfe,
     accepts,
     advance,
     begin,
@@ -30,15 +32,15 @@ _FADE = 0.9
 """How much of its flatness an earlier step keeps from one iteration to the next."""
 
 
-def start(address: int, must_aim: int) -> int:
+def start(address: int, must_aim: int, copy: int) -> int:
     """Begin a search, along a new L-BFGS direction or along `d` as it is."""
     if must_aim and not aim(address):
         return NEEDS_BOX
     state = _state(address)
-    state.longest, state.trials = math.inf, 0
+    state.copy, state.longest, state.trials = words(copy + OBJECT_HEADER)[0], math.inf, 0
     if not -math.inf < state.slope < 0:
         return FAILED
-    _keep(address, begin(state.value, state.slope, state.noise, 1.0))
+    _keep(address, begin(Wolfe(state.c1, state.c2), state.value, state.slope, state.noise, 1.0))
     return _place(address)
 
 
@@ -61,8 +63,7 @@ def respond(address: int, gradient: int, copy: int) -> int:
     curvature = trial.step * (slope - state.slope)
     state.y_scale = curvature_ratio(state.surplus, curvature, state.noise)
     if curvature > 0:
-        flatness = state.move_square / curvature
-        state.flatness = flatness if flatness > _FADE * state.flatness else _FADE * state.flatness
+        state.flatness = maximum(state.move_square / curvature, _FADE * state.flatness)
     elif state.first_scale < 1e290:  # nothing to learn, so only bounds can size the next step
         state.first_scale *= 10 * trial.step
     state.x, state.trial, state.g, state.trial_g = state.trial, state.x, state.trial_g, state.g
@@ -95,7 +96,7 @@ def _refuse(address: int, value: float, slope: float) -> bool:
     log[at], log[at + 1], log[at + 2] = state.step, value, slope
     search = advance(_recall(address), value, slope, state.longest)
     _keep(address, search)
-    return not is_spent(search) and search.low.step < search.step < search.high.step  # type: ignore[no-any-return]
+    return not is_spent(search) and search.low.step < search.step < search.high.step
 
 
 def _find_longest(address: int) -> None:
@@ -117,4 +118,5 @@ def _recall(address: int) -> Search:
     state = _state(address)
     low = Sample(state.low_step, state.low_value, state.low_slope)
     high = Sample(state.high_step, state.high_value, state.high_slope)
-    return Search(state.value, state.slope, state.noise, state.step, state.trials, low, high)
+    wolfe = Wolfe(state.c1, state.c2)
+    return Search(wolfe, state.value, state.slope, state.noise, state.step, state.trials, low, high)

@@ -1,0 +1,18 @@
+"""What a front end may tell a run, beyond the arguments of `minimize`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numpy.typing import ArrayLike, NDArray
+
+
+class Hints(NamedTuple):
+    step: ArrayLike | None = None
+    """The least step of finite differences."""
+    relative_step: ArrayLike | None = None
+    """The same, relative to the larger of |x| and 1."""
+    has_slowed: Callable[[Any, Any], bool] | None = None
+    """Given the points before and after a step: whether to try the default test now, and end if
+    it passes, whatever `gtol` is."""
+    inverse_hessian: NDArray[Any] | None = None
+    """BFGS's first estimate."""
