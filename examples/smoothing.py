@@ -70,14 +70,13 @@ def main():
         "Gradient descent, 0.0049": tw.SGD(0.0049),
         "Momentum 0.9, rate 0.005": tw.SGD(0.005, momentum=0.9),
         "Nesterov 0.9, rate 0.003": tw.SGD(0.003, momentum=0.9, nesterov=True),
+        "L-BFGS-B": tw.LBFGS(),
     }
-    print(f"{'method':<26} {'steps':>6} {'evaluations':>12} {'distance':>9} {'seconds':>8}  reason")
+    print(f"{'method':<26} {'steps':>6} {'evaluations':>12} {'distance':>9}  reason")
     for name, method in {"Adam, halved every 500": tw.Adam(HALVING), **others}.items():
         result = problem.solve(method)
-        print(
-            f"{name:<26} {result.nit:6} {result.nfev:12} {problem.distance(result.x):9.1e} "
-            f"{result.history['time'][-1]:8.2f}  {result.reason}"
-        )
+        distance = problem.distance(result.x)
+        print(f"{name:<26} {result.nit:6} {result.nfev:12} {distance:9.1e}  {result.reason}")
 
 
 if __name__ == "__main__":

@@ -134,6 +134,34 @@ class TestNoFalseSuccess:
         assert result.x == pytest.approx(2**0.5, abs=1e-14)
 
 
+class TestWithoutAGradient:
+    @pytest.mark.parametrize(("noise", "error"), [(1e-9, 1e-4), (1e-6, 3e-3)])
+    def test_differences_widen_for_a_noisy_objective(self, method, noise, error):
+        rng = np.random.default_rng(0)
+        result = tw.minimize(lambda x: bowl(x)[0] + noise * rng.standard_normal(), [0, 0], method)
+        assert result.success, result
+        assert result.x == pytest.approx([3, -1], abs=error)
+
+    def test_a_single_precision_model_with_a_double_precision_penalty(self, method):
+        result = tw.minimize(
+            lambda x: float(bowl(x.astype("f4"))[0]) + 1e-3 * x @ x, [0.1, 0.1], method
+        )
+        assert result.success, result
+        assert result.x == pytest.approx([3 / 1.001, -4 / 4.001], abs=1e-4)
+
+    def test_the_edge_of_a_flat_floor(self, method):
+        result = tw.minimize(lambda x: np.sum(np.maximum(x, 0) ** 2), [3, 1], method)
+        assert result.success, result
+        assert result.fun < 1e-12
+
+
+@pytest.mark.parametrize(("start", "reason"), [(0, "precision"), (400, "stalled")])
+def test_an_infimum_at_infinity_ends_when_the_gradient_vanishes(method, start, reason):
+    result = tw.minimize(lambda x: (np.exp(-x[0]), -np.exp(-x)), [start], method, jac=True)
+    assert result.reason == reason
+    assert result.nfev < 1000
+
+
 class TestLineSearch:
     @pytest.mark.filterwarnings("ignore:overflow")
     @pytest.mark.parametrize(

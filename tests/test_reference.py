@@ -58,7 +58,7 @@ def test_published_constant_rate_hovers(published):
 def test_the_demo_converges_on_its_own_noise(capsys):
     smoothing.main()
     lines = capsys.readouterr().out.splitlines()
-    assert sum(line.endswith(" converged") for line in lines) == 4
+    assert sum(line.endswith(" converged") for line in lines) == 5
     assert any("hovers" in line for line in lines)
 
 

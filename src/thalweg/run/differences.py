@@ -131,9 +131,11 @@ class Differences:
             slope = fit.slope
             error = noise * fit.gain + abs(fit.curvature) * fit.step * fit.step / (6 * length)
             best = (3 * noise * length / curvature) ** (1 / 3) if curvature else step
-            drowned = noise * fit.gain > _NOISY * abs(slope) and curvature > abs(fit.curvature)
-            if drowned and fit.step >= step / 2 and step < widest:
-                step *= 30
+            is_unresolved = curvature > abs(fit.curvature)
+            is_noisy = noise * fit.gain > _NOISY * abs(slope)
+            can_widen = fit.step >= step / 2 and step < widest
+            if is_noisy and can_widen and (is_unresolved or best > 3 * step):
+                step = max(best, 30 * step if is_unresolved else 0)
             elif eps != objective.eps:
                 step = objective.eps ** (1 / 3) * scale
             else:

@@ -15,7 +15,7 @@ from thalweg.run.hints import Hints
 from thalweg.run.result import Reason
 from thalweg.run.variables import Variables, Vector
 
-_DOUBLE, _SINGLE = 2.0**-52, 2.0**-23
+_DOUBLE, SINGLE = 2.0**-52, 2.0**-23
 _SPLIT_AT_SINGLE = 2.0**29 + 1
 _COPY_BELOW = 512  # elements; copying a shorter gradient is cheaper than asking who holds it
 
@@ -57,8 +57,9 @@ class Objective:
                 f'jac must be True, a function, None, "2-point" or "3-point", '
                 f"not {reprlib.repr(jac)}"
             )
-        self.eps = _SINGLE
+        self.eps = SINGLE
         """The precision of the values: single, until one is seen that needs more digits."""
+        self._noise = self._noisy = 0.0
         self._is_single = variables.real_dtype == np.float32
         self._may_adopt = variables.start.size >= _COPY_BELOW
         self._plain = (variables.dtype, variables.shape) if variables.is_flat else None
@@ -115,7 +116,15 @@ class Objective:
 
     def rounding(self, value: float) -> float:
         """About the least that a value of this size is off by."""
-        return self.eps * abs(value)
+        size = abs(value)
+        if not self._noise:
+            return self.eps * size
+        # Noise may shrink with the value. If it has not, it will be measured again.
+        return self.eps * size + self._noise * (size / self._noisy if size < self._noisy else 1)
+
+    def allow_for(self, noise: float, value: float) -> None:
+        """Take in the noise that was measured near a value."""
+        self._noise, self._noisy = noise, abs(value)
 
     def _call(self, copy: Vector) -> Any:
         if self.nfev >= self.max_evals:
@@ -128,7 +137,7 @@ class Objective:
 
     def _number(self, value: Any) -> float:
         number = float(value) if isinstance(value, float) else self._convert(value)
-        if self.eps == _SINGLE and not self._is_single:
+        if self.eps == SINGLE and not self._is_single:
             # Veltkamp's split leaves the 24 leading bits.
             spread = number * _SPLIT_AT_SINGLE
             if abs(spread - (spread - number) - number) > 0:

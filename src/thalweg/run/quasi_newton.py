@@ -21,10 +21,10 @@ from thalweg.schedules import Hyper
 
 _ROUNDINGS = 16
 """The noise that values are taken to have, in units of their last place, until more is seen."""
-_AT_ROUNDING = {"d": 1e-7, "f": 0.1}
-"""The excess of a gradient that a few roundings of x account for."""
 _FIRST_REVIEW, _LAST_REVIEW = 20, 640
 """Steps without a better value or gradient, after which the run is looked at, and given up."""
+_UNDERFLOW = 1e-150
+"""A gradient whose square is about to be lost."""
 _ROUNDED = "the objective and its gradient"
 
 
@@ -51,7 +51,9 @@ class QuasiNewton(Stepper):
             self._space = Dense(*start, objective.evaluate, method)
         self.x, self.fun = start.x, start.fun
         self._noise, self._is_unexplained = 0.0, False
+        self._flatness = math.inf
         self._look_afresh()
+        self._first_grad_norm = self.grad_norm
         self._restart()
         if isinstance(self._space, Dense) and hints.inverse_hessian is not None:
             self._space.assume(hints.inverse_hessian)
@@ -66,13 +68,13 @@ class QuasiNewton(Stepper):
     def step(self) -> Ending | None:
         space, before = self._space, self.fun
         while failure := space.step(
-            noise := _ROUNDINGS * self._objective.eps * abs(before) + self._noise
+            noise := _ROUNDINGS * self._objective.rounding(before) + self._noise
         ):
             if ending := self._recover(failure):
                 return ending
         self.x, self.jac = space.x, space.g
         self.fun, self.grad_norm = fun, grad_norm = space.value, space.grad_norm
-        self.lr, move, unexplained, flatness = space.last_step()
+        self.lr, move, unexplained, self._flatness = space.last_step()
         # Over a short step, a gradient that is right accounts for the change of the value.
         self._is_unexplained = abs(unexplained) > 10 * noise + abs(before - fun) / 4
         if grad_norm < self._best_grad_norm:
@@ -82,17 +84,22 @@ class QuasiNewton(Stepper):
         else:
             self._idle += 1
         if self._settling:
-            self._settling.add(self, space.d, move, flatness)
+            self._settling.add(self, space.d, move, self._flatness)
         return None
 
     def verdict(self) -> Ending | None:
-        test, settling, idle = self._test, self._settling, self._idle
+        test, differences = self._test, self._objective.differences
+        if differences and not differences.is_central and self._is_close():
+            test.refine(self)
+        settling, idle = self._settling, self._idle
         ending = test.verdict(self, settling is not None and settling.is_settled)
         if ending and self._is_unexplained:
             return test.wrong_gradient(self, -self._space.d) or ending
+        if not ending and self.grad_norm < _UNDERFLOW:
+            return self._underflow()
         if ending or idle < _FIRST_REVIEW or not math.log2(idle / _FIRST_REVIEW).is_integer():
             return ending
-        if test.refine(self):
+        if test.refine(self) or test.widen(self):
             return None
         if test.excess(self) <= WITHIN_ROUNDING:
             return test.precision(self, _ROUNDED)
@@ -111,6 +118,20 @@ class QuasiNewton(Stepper):
         self._best_fun, self._best_grad_norm, self._idle = self.fun, self.grad_norm, 0
         self._settling = Settling(self._test, self) if self._test.gtol is None else None
 
+    def _is_close(self) -> bool:
+        """Whether the minimum may lie within a hundred steps of forward differences."""
+        reach = 100 * math.sqrt(self._objective.eps) * float(self._test.scale(self.x).max())
+        return 0 < self.grad_norm * self._flatness <= reach
+
+    def _underflow(self) -> Ending:
+        if self.grad_norm < 1e-16 * self._first_grad_norm:
+            return self._test.precision(self, "the gradient, which has all but vanished,")
+        return Ending(
+            Reason.STALLED,
+            f"The gradient, {self.grad_norm:.2g}, is too small to compute with. Scale the "
+            "objective up, or start where it is less flat.",
+        )
+
     def _restart(self) -> None:
         """With a first step of length 1, whatever the scale of the objective."""
         scale = 1.0
@@ -122,10 +143,10 @@ class QuasiNewton(Stepper):
     def _recover(self, failure: Failure) -> Ending | None:
         """After a failed search: change something so that another may succeed, or end."""
         test, trials = self._test, failure.trials
-        if test.refine(self):
+        if test.refine(self) or test.widen(self):
             return test.verdict(self, False)
         excess = test.excess(self)
-        if excess <= _AT_ROUNDING[self.x.dtype.char]:
+        if excess * test.tolerance <= _ROUNDINGS * self._objective.eps and excess <= 1:
             return test.passed(self)
         if trials and (ending := test.wrong_gradient(self, self._space.d)):
             return ending
@@ -136,7 +157,7 @@ class QuasiNewton(Stepper):
         if self._space.has_curvature:
             self._restart()
             return None
-        if excess <= WITHIN_ROUNDING:
+        if excess <= WITHIN_ROUNDING or test.is_truncation(self):
             return test.precision(self, _ROUNDED)
         if trials and not any(math.isfinite(trial.value) for trial in trials):
             return Ending(

@@ -13,13 +13,12 @@ import numpy as np
 
 from thalweg.box import projected
 from thalweg.run.gradient_check import slopes_disagree
-from thalweg.run.objective import Objective
+from thalweg.run.noise import measure_noise
+from thalweg.run.objective import SINGLE, Objective
 from thalweg.run.result import Ending, Reason
 from thalweg.run.stepper import Point, Stepper
 from thalweg.run.variables import Vector
 
-_TOLERANCE = {"d": 1e-7, "f": 4e-6}
-"""The relative move of x, by its precision."""
 WITHIN_ROUNDING = 300
 """The most `excess` at which a point that the method cannot leave is put down to rounding."""
 
@@ -36,9 +35,13 @@ class Stationarity:
         self._objective, self.gtol, self._has_slowed = objective, gtol, has_slowed
         self._before: Point | None = None
         start = objective.variables.start
-        self.tolerance = _TOLERANCE[start.dtype.char]
         self._reach = np.zeros(start.size, np.float32)
         self._probe_below = math.inf
+
+    @property
+    def tolerance(self) -> float:
+        """The relative move of x, by the precision of the objective."""
+        return 4e-6 if self._objective.eps == SINGLE else 1e-7
 
     def restart(self, x: Vector) -> None:
         """A method begins at x. Its steps will settle at other gradients than the last one's."""
@@ -89,13 +92,32 @@ class Stationarity:
 
     def refine(self, at: Stepper) -> bool:
         """Get a better gradient at this point, if finite differences have one to give."""
-        objective = self._objective
-        if not (objective.differences and objective.differences.refine()):
+        differences = self._objective.differences
+        if not (differences and differences.refine()):
             return False
-        jac = objective.gradient(at.x, at.fun)
-        if np.isfinite(jac).all():
-            at.take_gradient(jac)
+        self._regrade(at)
         return True
+
+    def widen(self, at: Stepper) -> bool:
+        """Get finite differences with longer steps, if the objective is noisier than they assume."""
+        objective = self._objective
+        if not objective.differences:
+            return False
+        noise = measure_noise(objective, at.x, self.scale(at.x))
+        if noise <= 4 * objective.rounding(at.fun):
+            return False
+        objective.allow_for(2 * noise, at.fun)
+        self._regrade(at)
+        return True
+
+    def is_truncation(self, at: Stepper) -> bool:
+        """Whether the gradient shrinks with the steps of the finite differences that give it."""
+        differences = self._objective.differences
+        if not differences:
+            return False
+        differences.shorten()
+        finer, free = self._objective.gradient(at.x, at.fun), self.free_gradient(at)
+        return bool(((np.abs(finer) <= np.abs(free) / 2) | (free == 0)).all())
 
     def passed(self, at: Stepper) -> Ending:
         """The ending for a point that has passed the default test, and need go no further."""
@@ -131,6 +153,11 @@ class Stationarity:
     def free_gradient(self, at: Stepper) -> Vector:
         box = self._objective.box
         return at.jac if box is None else projected(at.x, at.jac, box.lower, box.upper)
+
+    def _regrade(self, at: Stepper) -> None:
+        jac = self._objective.gradient(at.x, at.fun)
+        if np.isfinite(jac).all():
+            at.take_gradient(jac)
 
     def _verdict_on_differences(self, at: Stepper) -> Ending | None:
         differences = self._objective.differences
