@@ -5,11 +5,11 @@ even positions. The odd ones are kept apart, as problems that nothing was tuned 
 """
 
 import contextlib
+import cProfile
 import functools
 import io
 import multiprocessing
 import statistics
-import timeit
 import warnings
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ import numpy as np
 from benchmarks.timing import row, table
 
 GTOL, EVALUATIONS = 1e-6, 1000
-SLOWEST_CALL = 0.01
-"""Seconds. Problems whose objective and gradient take longer are left out."""
+MOST_CALLS = 16_500
+"""Problems whose objective and gradient make more function calls are left out, as too slow."""
 REACHED = 1e-6
 """A run reaches the minimum if it ends within this of the best value seen, times max(1, |best|)."""
 
@@ -74,10 +74,10 @@ def run_problem(name):
 
     warnings.simplefilter("ignore")
     problem = Problem(name)
-    if (
-        min(timeit.repeat(lambda: problem.evaluate(problem.start), number=1, repeat=3))
-        > SLOWEST_CALL
-    ):
+    problem.evaluate(problem.start)
+    with cProfile.Profile() as profile:
+        problem.evaluate(problem.start)
+    if sum(entry.callcount for entry in profile.getstats()) > MOST_CALLS:
         return None
     peer = functools.partial(scipy.optimize.minimize, method="L-BFGS-B")
     strict = {"gtol": GTOL, "ftol": 0, "maxfun": EVALUATIONS}

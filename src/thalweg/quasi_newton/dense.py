@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.quasi_newton.frame import AS_IT_IS
 from thalweg.quasi_newton.methods import BFGS
 from thalweg.quasi_newton.vectors import Evaluate, Vector, Vectors
 
@@ -37,7 +38,7 @@ class Dense(Vectors):
             self._learn()
             direction = -(self._inverse @ g) if self.has_curvature else -state.first_scale * g
             self.d[:], state.slope = direction, direction @ g
-        return self._start(self._address, False, copy)
+        return self._start(self._address, AS_IT_IS, copy)
 
     def inverse_hessian(self) -> NDArray[Any]:
         with np.errstate(all="ignore"):

@@ -12,6 +12,9 @@ PRODUCTS = 10
 EVALUATE, MOVED, FAILED, NEEDS_BOX = range(4)
 """What the routines ask for, or report."""
 
+AIM, COMBINE, AS_IT_IS = range(3)
+"""How a search gets its direction: all by itself, from weights that are set, or from `d`."""
+
 
 class State(ctypes.Structure):
     """The head of the block. It starts as the frame that chains run in."""
@@ -22,12 +25,12 @@ class State(ctypes.Structure):
         *fields("x g d trial trial_g copy lower upper fixed s y heap"),
         # The settings of programs.
         *fields("step scale low high cauchy_time y_scale", ctypes.c_double),
-        # Their totals, in the order in which each program leaves them.
-        *fields("move_square move surplus flatness", ctypes.c_double),
+        # Their totals, in the order in which each program leaves them, and the `Report`.
+        *fields("move_square move surplus flatness value grad_norm", ctypes.c_double),
         *fields("trial_slope trial_held trial_grad_norm", ctypes.c_double),
         *fields("slope clipped free_square fastest reach", ctypes.c_double),
         # The present point, and the search from it.
-        *fields("value held grad_norm first_scale noise longest ceiling", ctypes.c_double),
+        *fields("held first_scale noise longest ceiling", ctypes.c_double),
         *fields("trial_value low_step low_value low_slope", ctypes.c_double),
         *fields("high_step high_value high_slope c1 c2", ctypes.c_double),
         *fields("trials"),

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from thalweg.box import Box
 from thalweg.kernels.memory import address
 from thalweg.kernels.tiers import Tiered
-from thalweg.quasi_newton.frame import NEEDS_BOX
+from thalweg.quasi_newton.frame import AIM, AS_IT_IS, COMBINE, FAILED, NEEDS_BOX
 from thalweg.quasi_newton.methods import LBFGS
 from thalweg.quasi_newton.recursion import weights
 from thalweg.quasi_newton.vectors import ROUTINES, Evaluate, Vector, Vectors
@@ -47,14 +47,14 @@ class LimitedMemory(Vectors):
             self._block[layout.gram // 8 : layout.factor // 8] = 0
 
     def _begin_search(self, copy: int) -> int:
-        status = self._start(self._address, True, copy)
-        if status != NEEDS_BOX:
-            return status
-        self._weigh_in_box(self._address)
-        self._run(self._address, self._state.combine)
-        if not self._state.slope < 0:
-            self._retreat()
-        return self._start(self._address, False, copy)
+        status = self._start(self._address, AIM, copy)
+        if status == NEEDS_BOX:
+            self._weigh_in_box(self._address)
+            status = self._start(self._address, COMBINE, copy)
+            if status == FAILED and not self._state.slope < 0:
+                self._retreat()
+                status = self._start(self._address, AS_IT_IS, copy)
+        return status
 
     def inverse_hessian(self) -> "InverseHessian":
         state, layout = self._state, self._passes.layout

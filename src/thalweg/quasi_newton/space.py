@@ -1,6 +1,6 @@
 """The interface between a quasi-Newton run and its vectors."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from thalweg.quasi_newton.line_search import Sample
 
@@ -10,6 +10,12 @@ class Failure(NamedTuple):
 
     slope: float
     trials: list[Sample]
+
+
+Report: TypeAlias = tuple[float, float, float, float, float, float]
+"""Of a step: its length along d; the largest change of a variable; the `surplus` over what the
+slopes promised; the inverse of the least curvature along the recent steps; and the value and the
+size of the projected gradient at its end."""
 
 
 class Space(Protocol):
@@ -24,22 +30,18 @@ class Space(Protocol):
     g: Any
     d: Any
     """The direction of the last search."""
-    value: float
     grad_norm: float
+    """As of the last `take_gradient`; a step reports its own."""
 
     @property
     def has_curvature(self) -> bool:
         """Whether the direction rests on any earlier step."""
 
-    def step(self, noise: float) -> Failure | None:
+    def step(self, noise: float) -> Report | Failure:
         """Learn from the last step, choose a direction, search along it and move there.
 
         `noise` is the rounding error of the objective's values.
         """
-
-    def last_step(self) -> tuple[float, float, float, float]:
-        """Its length along d; the largest change of a variable; the `surplus` over what the
-        slopes promised; and the inverse of the least curvature along the recent steps."""
 
     def restart(self, scale: float) -> None:
         """Drop all that is known of the curvature. The next direction is −scale · g, projected."""

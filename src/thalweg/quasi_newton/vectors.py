@@ -17,7 +17,7 @@ from thalweg.quasi_newton.frame import EVALUATE, MOVED, State
 from thalweg.quasi_newton.line_search import Sample
 from thalweg.quasi_newton.methods import BFGS, LBFGS
 from thalweg.quasi_newton.passes import Kind, Passes
-from thalweg.quasi_newton.space import Failure
+from thalweg.quasi_newton.space import Failure, Report
 
 Vector: TypeAlias = NDArray[Any]
 Evaluate: TypeAlias = Callable[[Vector, Vector, float], tuple[float, Vector | None]]
@@ -28,8 +28,8 @@ ROUTINES = Tiered(
 )
 _ELEMENTS_FOR_A_THREAD = 3 * CHAIN_BLOCK
 _PRECISIONS = {4: "float32", 8: "float64"}
-_read_last_step = struct.Struct(
-    f"{State.step.offset}xd{State.move.offset - State.step.offset - 8}xddd"
+_read_report = struct.Struct(
+    f"{State.step.offset}xd{State.move.offset - State.step.offset - 8}x5d"
 ).unpack_from
 
 
@@ -47,7 +47,7 @@ class Vectors(ABC):
         evaluate: Evaluate,
         method: LBFGS | BFGS,
     ) -> None:
-        self.x, self.value, self._evaluate = x, value, evaluate
+        self.x, self._evaluate = x, evaluate
         self._trial, self.d = empty_above_a_gap(x), np.zeros(x.size, x.dtype)
         memory = method.memory if isinstance(method, LBFGS) else 0
         sides = "none" if box is None else "uniform" if box.is_uniform else "each"
@@ -72,7 +72,7 @@ class Vectors(ABC):
     def _begin_search(self, copy: int) -> int:
         """Set `d` and its slope, and return what the `start` routine does."""
 
-    def step(self, noise: float) -> Failure | None:
+    def step(self, noise: float) -> Report | Failure:
         state, x = self._state, self.x
         state.noise, copy = noise, np.empty(x.size, x.dtype)
         status = self._begin_search(id(copy))
@@ -83,13 +83,9 @@ class Vectors(ABC):
             status = self._respond(self._address, 0 if g is None else id(g), id(copy))
         if status == MOVED:
             self.x, self._trial, self.g, self._last_g = self._trial, x, g, self.g
-            self.value, self.grad_norm = value, state.grad_norm
-            return None
+            return _read_report(self._block)  # type: ignore[arg-type]
         log = self._part(self._passes.layout.refused, 3 * state.trials).reshape(-1, 3)
         return Failure(state.slope, [Sample(*trial) for trial in log.tolist()])
-
-    def last_step(self) -> tuple[float, float, float, float]:
-        return _read_last_step(self._block)  # type: ignore[arg-type]
 
     def restart(self, scale: float) -> None:
         self._state.first_scale, self._state.pending = scale, False

@@ -33,6 +33,7 @@ class QuasiNewton(Stepper):
     _best_fun: float
     _best_grad_norm: float
     _idle: int
+    _is_settled: bool
     _settling: Settling | None
 
     def __init__(
@@ -51,7 +52,7 @@ class QuasiNewton(Stepper):
             self._space = Dense(*start, objective.evaluate, method)
         self.x, self.fun = start.x, start.fun
         self._noise, self._is_unexplained = 0.0, False
-        self._flatness = math.inf
+        self._flatness, self._plainly_unmet = math.inf, max(test.plainly_unmet, _UNDERFLOW)
         self._look_afresh()
         self._first_grad_norm = self.grad_norm
         self._restart()
@@ -67,14 +68,15 @@ class QuasiNewton(Stepper):
 
     def step(self) -> Ending | None:
         space, before = self._space, self.fun
-        while failure := space.step(
-            noise := _ROUNDINGS * self._objective.rounding(before) + self._noise
-        ):
-            if ending := self._recover(failure):
+        while True:
+            noise = _ROUNDINGS * self._objective.rounding(before) + self._noise
+            outcome = space.step(noise)
+            if not isinstance(outcome, Failure):
+                break
+            if ending := self._recover(outcome):
                 return ending
-        self.x, self.jac = space.x, space.g
-        self.fun, self.grad_norm = fun, grad_norm = space.value, space.grad_norm
-        self.lr, move, unexplained, self._flatness = space.last_step()
+        self.lr, move, unexplained, self._flatness, fun, grad_norm = outcome
+        self.x, self.fun, self.jac, self.grad_norm = space.x, fun, space.g, grad_norm
         # Over a short step, a gradient that is right accounts for the change of the value.
         self._is_unexplained = abs(unexplained) > 10 * noise + abs(before - fun) / 4
         if grad_norm < self._best_grad_norm:
@@ -84,15 +86,16 @@ class QuasiNewton(Stepper):
         else:
             self._idle += 1
         if self._settling:
-            self._settling.add(self, space.d, move, self._flatness)
+            self._is_settled = self._settling.add(self, space.d, move, self._flatness)
         return None
 
     def verdict(self) -> Ending | None:
+        if self.grad_norm > self._plainly_unmet and not self._idle and not self._is_settled:
+            return None
         test, differences = self._test, self._objective.differences
         if differences and not differences.is_central and self._is_close():
             test.refine(self)
-        settling, idle = self._settling, self._idle
-        ending = test.verdict(self, settling is not None and settling.is_settled)
+        ending, idle = test.verdict(self, self._is_settled), self._idle
         if ending and self._is_unexplained:
             return test.wrong_gradient(self, -self._space.d) or ending
         if not ending and self.grad_norm < _UNDERFLOW:
@@ -116,6 +119,7 @@ class QuasiNewton(Stepper):
     def _look_afresh(self) -> None:
         self.jac, self.grad_norm = self._space.g, self._space.grad_norm
         self._best_fun, self._best_grad_norm, self._idle = self.fun, self.grad_norm, 0
+        self._is_settled = False
         self._settling = Settling(self._test, self) if self._test.gtol is None else None
 
     def _is_close(self) -> bool:

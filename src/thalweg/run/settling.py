@@ -18,12 +18,12 @@ _FALL = 0.01
 
 class Settling:
     def __init__(self, test: Stationarity, start: Stepper) -> None:
-        self._test, self.is_settled = test, False
+        self._test = test
         self._short_steps, self._gradient_before = 0, start.grad_norm
         self._size = float(test.scale(start.x).max())
 
-    def add(self, at: Stepper, direction: Vector, move: float, flatness: float) -> None:
-        """Take in a step along `direction`, which changed no variable by more than `move`."""
+    def add(self, at: Stepper, direction: Vector, move: float, flatness: float) -> bool:
+        """Take in a step that changed no variable by more than `move`; true if all has settled."""
         tolerance = self._test.tolerance
         size = max(move / _MOVE, at.grad_norm * flatness / _DISTANCE) / tolerance
         self._size += move  # a bound on the largest scale, which spares most steps the arrays
@@ -36,6 +36,4 @@ class Settling:
             self._short_steps += 1
         else:
             self._short_steps, self._gradient_before = 0, at.grad_norm
-        self.is_settled = (
-            self._short_steps >= _STEPS and at.grad_norm <= _FALL * self._gradient_before
-        )
+        return self._short_steps >= _STEPS and at.grad_norm <= _FALL * self._gradient_before

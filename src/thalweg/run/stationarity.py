@@ -37,6 +37,8 @@ class Stationarity:
         start = objective.variables.start
         self._reach = np.zeros(start.size, np.float32)
         self._probe_below = math.inf
+        self.plainly_unmet = math.inf if has_slowed or objective.differences else gtol or 0.0
+        """Above this gradient there is no verdict until the steps settle."""
 
     @property
     def tolerance(self) -> float:
@@ -99,7 +101,7 @@ class Stationarity:
         return True
 
     def widen(self, at: Stepper) -> bool:
-        """Get finite differences with longer steps, if the objective is noisier than they assume."""
+        """Get a gradient from longer differences, if the objective is noisier than was assumed."""
         objective = self._objective
         if not objective.differences:
             return False

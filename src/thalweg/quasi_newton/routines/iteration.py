@@ -10,7 +10,7 @@ from thalweg.kernels.records import OBJECT_HEADER
 from thalweg.kernels.routines.chain import block, run
 from thalweg.kernels.routines.portable import doubles, words
 from thalweg.ops import maximum
-from thalweg.quasi_newton.frame import EVALUATE, FAILED, MOVED, NEEDS_BOX, State
+from thalweg.quasi_newton.frame import AIM, COMBINE, EVALUATE, FAILED, MOVED, NEEDS_BOX, State
 from thalweg.quasi_newton.line_search import (
     Sample,
     Search,
@@ -32,11 +32,13 @@ _FADE = 0.9
 """How much of its flatness an earlier step keeps from one iteration to the next."""
 
 
-def start(address: int, must_aim: int, copy: int) -> int:
-    """Begin a search, along a new L-BFGS direction or along `d` as it is."""
-    if must_aim and not aim(address):
+def start(address: int, direction: int, copy: int) -> int:
+    """Begin a search."""
+    if direction == AIM and not aim(address):
         return NEEDS_BOX
     state = _state(address)
+    if direction == COMBINE:
+        run(address, state.combine)
     state.copy, state.longest, state.trials = words(copy + OBJECT_HEADER)[0], math.inf, 0
     if not -math.inf < state.slope < 0:
         return FAILED
