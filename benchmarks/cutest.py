@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.timing import row, table
 
 GTOL, EVALUATIONS = 1e-6, 1000
-MOST_CALLS = 16_500
+MOST_CALLS = 12_000
 """Problems whose objective and gradient make more function calls are left out, as too slow."""
 REACHED = 1e-6
 """A run reaches the minimum if it ends within this of the best value seen, times max(1, |best|)."""

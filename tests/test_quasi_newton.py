@@ -95,6 +95,12 @@ class TestNoFalseSuccess:
         result = tw.minimize(value_only(affine(rosenbrock, 1, 1e9)), ROSENBROCK_START, method)
         assert result.x == pytest.approx([1, 1], abs=1e-2)
 
+    def test_the_floor_of_the_valley_far_from_the_minimum(self, method):
+        starts = np.random.default_rng(0).uniform(-1e6, 1e6, (20, 2))
+        for start in [(1e3, 1e5), (1e6, 1e6), *starts]:
+            result = tw.minimize(rosenbrock, start, method, jac=True, max_steps=60)
+            assert not result.success or result.fun < 1e-8, (start, result)
+
     def test_a_narrow_valley(self, method):
         fun, _ = quadratic(6, condition=1e10)
         result = tw.minimize(fun, np.zeros(6), method, jac=True)

@@ -104,7 +104,10 @@ class QuasiNewton(Stepper):
             return ending
         if test.refine(self) or test.widen(self):
             return None
-        if test.excess(self) <= WITHIN_ROUNDING:
+        excess = test.excess(self)
+        if idle == _FIRST_REVIEW and not self._is_at_rounding(excess):
+            self._restart()  # the model may be at fault, and not the arithmetic
+        elif excess <= WITHIN_ROUNDING:
             return test.precision(self, _ROUNDED)
         if idle < _LAST_REVIEW:
             return None
@@ -121,6 +124,10 @@ class QuasiNewton(Stepper):
         self._best_fun, self._best_grad_norm, self._idle = self.fun, self.grad_norm, 0
         self._is_settled = False
         self._settling = Settling(self._test, self) if self._test.gtol is None else None
+
+    def _is_at_rounding(self, excess: float) -> bool:
+        """Whether a few roundings of x account for a gradient with this excess."""
+        return excess <= min(_ROUNDINGS * self._objective.eps / self._test.tolerance, 1)
 
     def _is_close(self) -> bool:
         """Whether the minimum may lie within a hundred steps of forward differences."""
@@ -150,7 +157,7 @@ class QuasiNewton(Stepper):
         if test.refine(self) or test.widen(self):
             return test.verdict(self, False)
         excess = test.excess(self)
-        if excess * test.tolerance <= _ROUNDINGS * self._objective.eps and excess <= 1:
+        if self._is_at_rounding(excess):
             return test.passed(self)
         if trials and (ending := test.wrong_gradient(self, self._space.d)):
             return ending
