@@ -121,5 +121,6 @@ def report(results):
 
 
 def main():
+    # The slowest problem comes last by name, so it is started first.
     with multiprocessing.get_context("spawn").Pool(2) as pool:
-        report([result for result in pool.map(run_problem, names(), 1) if result])
+        report([result for result in pool.map(run_problem, names()[::-1], 1) if result])

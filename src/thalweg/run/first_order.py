@@ -13,6 +13,7 @@ from thalweg.optimizer.engine import Engine
 from thalweg.optimizer.group import AVERAGE, Group
 from thalweg.rules import Rule
 from thalweg.run.objective import Objective
+from thalweg.run.regrading import refine
 from thalweg.run.result import Ending, Reason
 from thalweg.run.stationarity import WITHIN_ROUNDING, Stationarity
 from thalweg.run.stepper import Point, Stepper
@@ -131,7 +132,7 @@ class FirstOrder(Stepper):
         if ending or self._still < _PATIENCE:
             return ending
         self._still = 0
-        if self._rate_will_rise() or test.refine(self):
+        if self._rate_will_rise() or refine(self._objective, self):
             return None
         if test.excess(self) <= WITHIN_ROUNDING:
             return test.precision(self, "x")

@@ -12,6 +12,7 @@ from thalweg.quasi_newton.line_search import surplus
 from thalweg.quasi_newton.space import Failure, Space
 from thalweg.run.hints import Hints
 from thalweg.run.objective import Objective
+from thalweg.run.regrading import is_truncation, refine, widen
 from thalweg.run.result import Ending, Reason
 from thalweg.run.settling import Settling
 from thalweg.run.stationarity import WITHIN_ROUNDING, Stationarity
@@ -94,7 +95,7 @@ class QuasiNewton(Stepper):
             return None
         test, differences = self._test, self._objective.differences
         if differences and not differences.is_central and self._is_close():
-            test.refine(self)
+            refine(self._objective, self)
         ending, idle = test.verdict(self, self._is_settled), self._idle
         if ending and self._is_unexplained:
             return test.wrong_gradient(self, -self._space.d) or ending
@@ -102,7 +103,7 @@ class QuasiNewton(Stepper):
             return self._underflow()
         if ending or idle < _FIRST_REVIEW or not math.log2(idle / _FIRST_REVIEW).is_integer():
             return ending
-        if test.refine(self) or test.widen(self):
+        if self._improve_differences():
             return None
         excess = test.excess(self)
         if idle == _FIRST_REVIEW and not self._is_at_rounding(excess):
@@ -124,6 +125,10 @@ class QuasiNewton(Stepper):
         self._best_fun, self._best_grad_norm, self._idle = self.fun, self.grad_norm, 0
         self._is_settled = False
         self._settling = Settling(self._test, self) if self._test.gtol is None else None
+
+    def _improve_differences(self) -> bool:
+        objective = self._objective
+        return refine(objective, self) or widen(objective, self, self._test.scale(self.x))
 
     def _is_at_rounding(self, excess: float) -> bool:
         """Whether a few roundings of x account for a gradient with this excess."""
@@ -154,7 +159,7 @@ class QuasiNewton(Stepper):
     def _recover(self, failure: Failure) -> Ending | None:
         """After a failed search: change something so that another may succeed, or end."""
         test, trials = self._test, failure.trials
-        if test.refine(self) or test.widen(self):
+        if self._improve_differences():
             return test.verdict(self, False)
         excess = test.excess(self)
         if self._is_at_rounding(excess):
@@ -168,7 +173,9 @@ class QuasiNewton(Stepper):
         if self._space.has_curvature:
             self._restart()
             return None
-        if excess <= WITHIN_ROUNDING or test.is_truncation(self):
+        if excess <= WITHIN_ROUNDING or is_truncation(
+            self._objective, self, test.free_gradient(self)
+        ):
             return test.precision(self, _ROUNDED)
         if trials and not any(math.isfinite(trial.value) for trial in trials):
             return Ending(

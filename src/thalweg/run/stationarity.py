@@ -13,8 +13,8 @@ import numpy as np
 
 from thalweg.box import projected
 from thalweg.run.gradient_check import slopes_disagree
-from thalweg.run.noise import measure_noise
 from thalweg.run.objective import SINGLE, Objective
+from thalweg.run.regrading import refine
 from thalweg.run.result import Ending, Reason
 from thalweg.run.stepper import Point, Stepper
 from thalweg.run.variables import Vector
@@ -78,7 +78,7 @@ class Stationarity:
         is_small = at.grad_norm <= (gtol or 0)
         is_due = (settled and at.grad_norm <= self._probe_below) or (is_small and gtol is None)
         if differences:
-            if (is_small or is_due) and self.refine(at):
+            if (is_small or is_due) and refine(self._objective, at):
                 return self.verdict(at, False)
             if differences.is_central and (ending := self._verdict_on_differences(at)):
                 return ending
@@ -91,35 +91,6 @@ class Stationarity:
             return self.passed(at)
         self._probe_below = at.grad_norm / min(max(excess, 2), 30)
         return None
-
-    def refine(self, at: Stepper) -> bool:
-        """Get a better gradient at this point, if finite differences have one to give."""
-        differences = self._objective.differences
-        if not (differences and differences.refine()):
-            return False
-        self._regrade(at)
-        return True
-
-    def widen(self, at: Stepper) -> bool:
-        """Get a gradient from longer differences, if the objective is noisier than was assumed."""
-        objective = self._objective
-        if not objective.differences:
-            return False
-        noise = measure_noise(objective, at.x, self.scale(at.x))
-        if noise <= 4 * objective.rounding(at.fun):
-            return False
-        objective.allow_for(2 * noise, at.fun)
-        self._regrade(at)
-        return True
-
-    def is_truncation(self, at: Stepper) -> bool:
-        """Whether the gradient shrinks with the steps of the finite differences that give it."""
-        differences = self._objective.differences
-        if not differences:
-            return False
-        differences.shorten()
-        finer, free = self._objective.gradient(at.x, at.fun), self.free_gradient(at)
-        return bool(((np.abs(finer) <= np.abs(free) / 2) | (free == 0)).all())
 
     def passed(self, at: Stepper) -> Ending:
         """The ending for a point that has passed the default test, and need go no further."""
@@ -155,11 +126,6 @@ class Stationarity:
     def free_gradient(self, at: Stepper) -> Vector:
         box = self._objective.box
         return at.jac if box is None else projected(at.x, at.jac, box.lower, box.upper)
-
-    def _regrade(self, at: Stepper) -> None:
-        jac = self._objective.gradient(at.x, at.fun)
-        if np.isfinite(jac).all():
-            at.take_gradient(jac)
 
     def _verdict_on_differences(self, at: Stepper) -> Ending | None:
         differences = self._objective.differences
