@@ -20,6 +20,8 @@ from benchmarks.timing import row, table
 GTOL, EVALUATIONS = 1e-6, 1000
 MOST_CALLS = 12_000
 """Problems whose objective and gradient make more function calls are left out, as too slow."""
+CUT_OFF, CHARGED = 3000, 20_000
+"""To save time, a default run of Thalweg is cut off, and then charged for a whole 15,000 steps."""
 REACHED = 1e-6
 """A run reaches the minimum if it ends within this of the best value seen, times max(1, |best|)."""
 
@@ -81,12 +83,15 @@ def run_problem(name):
         return None
     peer = functools.partial(scipy.optimize.minimize, method="L-BFGS-B")
     strict = {"gtol": GTOL, "ftol": 0, "maxfun": EVALUATIONS}
+    default = problem.solve(tw.minimize, max_evals=CUT_OFF)
+    if default.evaluations == CUT_OFF:
+        default = default._replace(evaluations=CHARGED)
     return {
         "strict": (
             problem.solve(tw.minimize, gtol=GTOL, max_evals=EVALUATIONS),
             problem.solve(peer, options=strict),
         ),
-        "default": (problem.solve(tw.minimize), problem.solve(peer)),
+        "default": (default, problem.solve(peer)),
     }
 
 
@@ -121,6 +126,5 @@ def report(results):
 
 
 def main():
-    # The slowest problem comes last by name, so it is started first.
     with multiprocessing.get_context("spawn").Pool(2) as pool:
-        report([result for result in pool.map(run_problem, names()[::-1], 1) if result])
+        report([result for result in pool.map(run_problem, names(), 1) if result])

@@ -79,6 +79,7 @@ class TestNoFalseSuccess:
             assert result.reason == "stalled"
             assert "gradient does not match the function" in result.message
         assert result.fun == fun(result.x)[0]
+        assert result.nfev < 1000
 
     def test_a_gradient_of_the_wrong_sign(self, method):
         result = tw.minimize(lambda x: (bowl(x)[0], -bowl(x)[1]), [0, 0], method, jac=True)

@@ -8,7 +8,7 @@ import numpy as np
 from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.quasi_newton.dense import Dense
 from thalweg.quasi_newton.limited import LimitedMemory
-from thalweg.quasi_newton.line_search import surplus
+from thalweg.quasi_newton.line_search import PATIENT_TRIALS, surplus
 from thalweg.quasi_newton.space import Failure, Space
 from thalweg.run.hints import Hints
 from thalweg.run.objective import Objective
@@ -24,6 +24,8 @@ _ROUNDINGS = 16
 """The noise that values are taken to have, in units of their last place, until more is seen."""
 _FIRST_REVIEW, _LAST_REVIEW = 20, 640
 """Steps without a better value or gradient, after which the run is looked at, and given up."""
+_HARD_SEARCHES = 5
+"""Searches that only just succeed, after which the gradient is checked once."""
 _UNDERFLOW = 1e-150
 """A gradient whose square is about to be lost."""
 _ROUNDED = "the objective and its gradient"
@@ -52,7 +54,7 @@ class QuasiNewton(Stepper):
         else:
             self._space = Dense(*start, objective.evaluate, method)
         self.x, self.fun = start.x, start.fun
-        self._noise, self._is_unexplained = 0.0, False
+        self._noise, self._is_unexplained, self._hard_searches = 0.0, False, 0
         self._flatness, self._plainly_unmet = math.inf, max(test.plainly_unmet, _UNDERFLOW)
         self._look_afresh()
         self._first_grad_norm = self.grad_norm
@@ -68,7 +70,11 @@ class QuasiNewton(Stepper):
         raise ValueError("a quasi-Newton method has no rate to set: a line search sizes its steps")
 
     def step(self) -> Ending | None:
-        space, before = self._space, self.fun
+        space, before, calls = self._space, self.fun, self._objective.nfev
+        if self._hard_searches == _HARD_SEARCHES:
+            self._hard_searches += 1
+            if ending := self._test.wrong_gradient(self, -space.d):
+                return ending
         while True:
             noise = _ROUNDINGS * self._objective.rounding(before) + self._noise
             outcome = space.step(noise)
@@ -80,6 +86,8 @@ class QuasiNewton(Stepper):
         self.x, self.fun, self.jac, self.grad_norm = space.x, fun, space.g, grad_norm
         # Over a short step, a gradient that is right accounts for the change of the value.
         self._is_unexplained = abs(unexplained) > 10 * noise + abs(before - fun) / 4
+        if self._is_unexplained and self._objective.nfev - calls >= PATIENT_TRIALS:
+            self._hard_searches += 1
         if grad_norm < self._best_grad_norm:
             self._best_grad_norm, self._idle = grad_norm, 0
         elif fun < self._best_fun - noise:
