@@ -5,11 +5,11 @@ even positions. The odd ones are kept apart, as problems that nothing was tuned 
 """
 
 import contextlib
-import cProfile
 import functools
 import io
 import multiprocessing
 import statistics
+import timeit
 import warnings
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ import numpy as np
 from benchmarks.timing import row, table
 
 GTOL, EVALUATIONS = 1e-6, 1000
-MOST_CALLS = 12_000
-"""Problems whose objective and gradient make more function calls are left out, as too slow."""
+SLOWEST_CALL = 0.01
+"""Seconds. Problems whose objective and gradient take longer are left out."""
 CUT_OFF, CHARGED = 3000, 20_000
 """To save time, a default run of Thalweg is cut off, and then charged for a whole 15,000 steps."""
 REACHED = 1e-6
@@ -76,10 +76,8 @@ def run_problem(name):
 
     warnings.simplefilter("ignore")
     problem = Problem(name)
-    problem.evaluate(problem.start)
-    with cProfile.Profile() as profile:
-        problem.evaluate(problem.start)
-    if sum(entry.callcount for entry in profile.getstats()) > MOST_CALLS:
+    seconds = timeit.repeat(lambda: problem.evaluate(problem.start), number=1, repeat=5)
+    if min(seconds) > SLOWEST_CALL:
         return None
     peer = functools.partial(scipy.optimize.minimize, method="L-BFGS-B")
     strict = {"gtol": GTOL, "ftol": 0, "maxfun": EVALUATIONS}

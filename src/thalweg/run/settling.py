@@ -12,7 +12,7 @@ from thalweg.run.stepper import Stepper
 from thalweg.run.variables import Vector
 
 _STEPS = 2
-_MOVE, _DISTANCE = 100, 10
+_MOVE, _DISTANCE = 1000, 30
 """Of each variable in a step, and to the minimum, in units of the test's tolerance."""
 _LONGEST = 3
 """A search that goes further than this has found the model too timid."""
