@@ -1,12 +1,15 @@
 """NumPy arrays as raw memory."""
 
 import ctypes
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from thalweg.kernels.records import OBJECT_HEADER
+
+Vector: TypeAlias = NDArray[Any]
+"""A flat, contiguous array of float32 or float64."""
 
 _CACHE_LINE = 64
 _GAP = 10  # vectors

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.kernels.memory import Vector
 from thalweg.quasi_newton.frame import AS_IT_IS
 from thalweg.quasi_newton.methods import BFGS
-from thalweg.quasi_newton.vectors import Evaluate, Vector, Vectors
+from thalweg.quasi_newton.vectors import Evaluate, Vectors
 
 _ELEMENTS_IN_CACHE = 1 << 15
 

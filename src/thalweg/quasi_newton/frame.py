@@ -9,6 +9,9 @@ from thalweg.quasi_newton.line_search import MAX_TRIALS
 PRODUCTS = 10
 """For each pair of the history: its two vectors times g, s, y, and the fixed parts of s and y."""
 
+SETTINGS = ("step", "scale", "low", "high", "cauchy_time", "y_scale")
+"""The numbers that programs read, in the order in which `State` holds them."""
+
 EVALUATE, MOVED, FAILED, NEEDS_BOX = range(4)
 """What the routines ask for, or report."""
 
@@ -23,9 +26,8 @@ class State(ctypes.Structure):
         *Frame._fields_,
         # The addresses of vectors. After a step, `trial` and `trial_g` are the point before.
         *fields("x g d trial trial_g copy lower upper fixed s y heap"),
-        # The settings of programs.
-        *fields("step scale low high cauchy_time y_scale", ctypes.c_double),
-        # Their totals, in the order in which each program leaves them, and the `Report`.
+        *fields(" ".join(SETTINGS), ctypes.c_double),
+        # The totals of programs, in the order in which each leaves them, and the `Report`.
         *fields("move_square move surplus flatness value grad_norm", ctypes.c_double),
         *fields("trial_slope trial_held trial_grad_norm", ctypes.c_double),
         *fields("slope clipped free_square fastest reach", ctypes.c_double),
@@ -40,9 +42,6 @@ class State(ctypes.Structure):
         # The chains. Those that only a box needs are 0 without one.
         *fields("place measure learn review combine reach_chain rates learn_in_box review_in_box"),
     ]
-
-
-SETTINGS = ("step", "scale", "low", "high", "cauchy_time", "y_scale")
 
 
 class Layout(NamedTuple):

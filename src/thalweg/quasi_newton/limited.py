@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from thalweg.box import Box
-from thalweg.kernels.memory import address
+from thalweg.kernels.memory import Vector, address
 from thalweg.kernels.tiers import Tiered
 from thalweg.quasi_newton.frame import AIM, AS_IT_IS, COMBINE, FAILED, NEEDS_BOX
 from thalweg.quasi_newton.methods import LBFGS
 from thalweg.quasi_newton.recursion import weights
-from thalweg.quasi_newton.vectors import ROUTINES, Evaluate, Vector, Vectors
+from thalweg.quasi_newton.vectors import ROUTINES, Evaluate, Vectors
 
 MAX_BOUNDED_VARIABLES = 2**31 - 1
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from thalweg.box import Box
 from thalweg.kernels import team
-from thalweg.kernels.memory import address, empty_above_a_gap
+from thalweg.kernels.memory import Vector, address, empty_above_a_gap
 from thalweg.kernels.records import CHAIN_BLOCK
 from thalweg.kernels.tiers import Tiered
 from thalweg.quasi_newton.frame import EVALUATE, MOVED, State
@@ -19,7 +19,6 @@ from thalweg.quasi_newton.methods import BFGS, LBFGS
 from thalweg.quasi_newton.passes import Kind, Passes
 from thalweg.quasi_newton.space import Failure, Report
 
-Vector: TypeAlias = NDArray[Any]
 Evaluate: TypeAlias = Callable[[Vector, Vector, float], tuple[float, Vector | None]]
 """From a point, a copy of it to give away and a ceiling, to the value and maybe the gradient."""
 

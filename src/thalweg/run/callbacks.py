@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.kernels.memory import Vector
 from thalweg.run.history import COLUMNS
 from thalweg.run.objective import Objective
 from thalweg.run.stepper import Stepper
-from thalweg.run.variables import Vector
 from thalweg.schedules import Hyper
 from thalweg.settings import DECAY, NON_NEGATIVE, OPEN_FRACTION, POSITIVE_COUNT, Settings, setting
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from thalweg.run.variables import Vector
+from thalweg.kernels.memory import Vector
 
 if TYPE_CHECKING:
     from thalweg.run.objective import Objective

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thalweg.box import Box, projected
-from thalweg.kernels.memory import address, empty_above_a_gap
+from thalweg.kernels.memory import Vector, address, empty_above_a_gap
 from thalweg.kernels.trace import Program, Tracer
 from thalweg.ops import Real, clip
 from thalweg.optimizer.engine import Engine
@@ -18,7 +18,6 @@ from thalweg.run.result import Ending, Reason
 from thalweg.run.stationarity import WITHIN_ROUNDING, Stationarity
 from thalweg.run.stepper import Point, Stepper
 from thalweg.run.trend import Trend
-from thalweg.run.variables import Vector
 from thalweg.schedules import Hyper
 
 _PATIENCE = 50

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thalweg.box import make_box
+from thalweg.kernels.memory import Vector
 from thalweg.run.differences import Differences
 from thalweg.run.objective import Objective
-from thalweg.run.variables import Variables, Vector
+from thalweg.run.variables import Variables
 from thalweg.settings import NON_NEGATIVE
 
 _SAFETY = 10

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thalweg.kernels.memory import Vector
 from thalweg.run.callbacks import Run
 from thalweg.run.history import History, Row
 from thalweg.run.objective import Exhausted, Objective
 from thalweg.run.progress import Progress
 from thalweg.run.result import Ending, Reason, Result
 from thalweg.run.stepper import Point, Stepper
-from thalweg.run.variables import Vector
 
 _ENDS_A_STAGE_ONLY = (Reason.CONVERGED, Reason.PRECISION, Reason.STALLED)
 _SUCCESSES = (Reason.CONVERGED, Reason.TARGET)

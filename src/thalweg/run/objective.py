@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from thalweg.box import Box
+from thalweg.kernels.memory import Vector
 from thalweg.run.differences import Differences
 from thalweg.run.hints import Hints
 from thalweg.run.result import Reason
-from thalweg.run.variables import Variables, Vector
+from thalweg.run.variables import Variables
 
 _DOUBLE, SINGLE = 2.0**-52, 2.0**-23
 _SPLIT_AT_SINGLE = 2.0**29 + 1

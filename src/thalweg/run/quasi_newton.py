@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thalweg.kernels.memory import Vector
 from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.quasi_newton.dense import Dense
 from thalweg.quasi_newton.limited import LimitedMemory
@@ -17,7 +18,6 @@ from thalweg.run.result import Ending, Reason
 from thalweg.run.settling import Settling
 from thalweg.run.stationarity import WITHIN_ROUNDING, Stationarity
 from thalweg.run.stepper import Point, Stepper
-from thalweg.run.variables import Vector
 from thalweg.schedules import Hyper
 
 _ROUNDINGS = 16

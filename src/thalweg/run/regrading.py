@@ -5,9 +5,9 @@ Each is false at once if the user gave the gradient.
 
 import numpy as np
 
+from thalweg.kernels.memory import Vector
 from thalweg.run.objective import Objective
 from thalweg.run.stepper import Stepper
-from thalweg.run.variables import Vector
 
 _POINTS = 10
 _SPACING = 1e-4

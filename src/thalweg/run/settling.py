@@ -7,9 +7,9 @@ the short steps. Where a plunge of the gradient ends, it must go on falling, as 
 such a floor.
 """
 
+from thalweg.kernels.memory import Vector
 from thalweg.run.stationarity import Stationarity
 from thalweg.run.stepper import Stepper
-from thalweg.run.variables import Vector
 
 _STEPS = 2
 _MOVE, _DISTANCE = 1000, 30

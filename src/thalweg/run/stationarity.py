@@ -12,12 +12,12 @@ from collections.abc import Callable
 import numpy as np
 
 from thalweg.box import projected
+from thalweg.kernels.memory import Vector
 from thalweg.run.gradient_check import slopes_disagree
 from thalweg.run.objective import SINGLE, Objective
 from thalweg.run.regrading import refine
 from thalweg.run.result import Ending, Reason
 from thalweg.run.stepper import Point, Stepper
-from thalweg.run.variables import Vector
 
 WITHIN_ROUNDING = 300
 """The most `excess` at which a point that the method cannot leave is put down to rounding."""

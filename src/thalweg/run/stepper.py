@@ -4,8 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+from thalweg.kernels.memory import Vector
 from thalweg.run.result import Ending
-from thalweg.run.variables import Vector
 from thalweg.schedules import Hyper
 
 

@@ -1,12 +1,12 @@
 """The user's array of variables, and the flat real vector that the methods work on."""
 
 import reprlib
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Vector: TypeAlias = NDArray[Any]
+from thalweg.kernels.memory import Vector
 
 _WORKING_TYPES = {"e": "f", "f": "f", "d": "d", "F": "F", "D": "D"}
 
