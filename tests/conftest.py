@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import thalweg as tw
+from thalweg.precompile import precompile
 
 os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -15,7 +16,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_kernel_cache(tmp_path_factory):
+    """Compiled first, so that no test depends on how far the compiler has got."""
     os.environ["THALWEG_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
+    assert precompile() == (os.environ.get("THALWEG_BACKEND") != "numpy")
 
 
 @pytest.fixture

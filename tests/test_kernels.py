@@ -1,8 +1,7 @@
-"""Threads, processes and the cache."""
+"""Threads and processes."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,33 +64,18 @@ def test_forked_children_get_the_parents_result(python):
     assert python(JOB + script, THALWEG_NUM_THREADS=3) == "True"
 
 
-def test_the_cache_spares_later_processes_numba_and_mends_itself(python, tmp_path):
-    package = Path(tw.__file__).parent
-
-    def files():
-        return {path for path in package.rglob("*") if "__pycache__" not in path.parts}
-
-    def run(folder=tmp_path):
-        script = JOB + "\n    print(job(), 'numba' in sys.modules)"
-        return python(script, THALWEG_CACHE_DIR=folder).split()
-
-    before = files()
-    answer, compiled = run()
-    assert compiled == "True"
-    assert run() == [answer, "False"]
-    for path in tmp_path.iterdir():
-        path.write_bytes(path.read_bytes()[:-9])
-    assert run() == [answer, "True"]
-    assert run(folder=path / "cannot be a folder") == [answer, "True"]
-    assert files() == before
-
-
 def test_importing_loads_no_compiler_and_no_framework(python):
     script = """
     import sys, thalweg
     print(sys.modules.keys() & {"numba", "llvmlite", "scipy", "torch", "jax", "tqdm"})
     """
     assert python(script) == "set()"
+
+
+@pytest.mark.parametrize(("given", "threads"), [("", 1), (" ", 1), (" 3 ", 3)])
+def test_the_number_of_threads_may_be_blank_or_padded(python, given, threads):
+    script = "import thalweg; print(thalweg.get_num_threads())"
+    assert python(script, THALWEG_NUM_THREADS=given, OMP_NUM_THREADS=1) == str(threads)
 
 
 def test_a_bad_number_of_threads_is_refused():

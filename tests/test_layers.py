@@ -10,7 +10,7 @@ LAYERS = [
     "__main__",
     "cli",
     "__init__",
-    "view",
+    "view precompile",
     "torch jax scipy",
     "run",
     "optimizer",

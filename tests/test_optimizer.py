@@ -156,8 +156,9 @@ def test_state_can_be_kept_in_single_precision():
         optimizer.step(np.full(9, 1e21))
 
 
+@pytest.mark.native
 def test_moments_never_become_subnormal_on_x86():
-    if "x86" not in platform.machine():
+    if platform.machine() not in ("x86_64", "AMD64"):
         pytest.skip("other processors take subnormal numbers at full speed")
     optimizer = tw.Optimizer(np.zeros(40, "f4"), tw.Adam(betas=(0.5, 0.5)))
     optimizer.step(np.ones(40, "f4"))
@@ -168,6 +169,7 @@ def test_moments_never_become_subnormal_on_x86():
     assert np.float32(1e-38) / np.float32(4) > 0, "the caller's own arithmetic was changed"
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("sizes", [[1_000_000], [5_000] * 200])
 def test_memory_is_the_state_and_steps_allocate_nothing(sizes):
     params, grads = ([np.ones(size) for size in sizes] for _ in range(2))

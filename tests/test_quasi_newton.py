@@ -244,6 +244,7 @@ class TestBox:
         assert len(answers) == 1
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("bounds", [None, "uniform", "each"])
 def test_memory_is_twice_the_history_and_ten_vectors(bounds, dtype):
@@ -264,31 +265,6 @@ def test_memory_is_twice_the_history_and_ten_vectors(bounds, dtype):
     tracemalloc.stop()
     assert result.success
     assert peak <= 30 * start.nbytes
-
-
-def test_a_small_fit_needs_no_compiler_and_gives_the_compiled_bits(python, tmp_path):
-    script = """
-    import sys
-    import numpy as np
-    import thalweg as tw
-    from thalweg.kernels import tiers
-
-    tiers._PATIENCE = {}
-    def fun(x):
-        r, q = x[1:] - x[:-1] ** 2, 1 - x[:-1]
-        return 100 * (r @ r) + q @ q, np.r_[0, 200 * r] - np.r_[400 * r * x[:-1] + 2 * q, 0]
-    for dtype in "f4", "f8":
-        for method, bounds in ("lbfgs", None), ("lbfgs", (-2, 0.8)), ("bfgs", None):
-            x0 = np.array([-1.2, 1, 3, 0.4, -2], dtype)
-            print(tw.minimize(fun, x0, method, jac=True, bounds=bounds).history["fun"].tolist())
-    print("numba" in sys.modules)
-    """
-    (*interpreted, waited), (*mixed, compiled) = (
-        python(script.format(patience), THALWEG_CACHE_DIR=tmp_path).splitlines()
-        for patience in (1e9, 0.01)
-    )
-    assert (waited, compiled) == ("False", "True")
-    assert interpreted == mixed
 
 
 class TestInverseHessian:

@@ -8,9 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.kernels.layout import may_borrow
 from thalweg.kernels.memory import address
 from thalweg.kernels.records import Binding, Bindings, Sequel
-from thalweg.loading import LOADING
+from thalweg.kernels.tiers import Routines
+
+ROUTINES = Routines("kernels.routines.bind", bind=2)
+_MAY_BORROW = may_borrow()
 
 
 class Expected(NamedTuple):
@@ -24,13 +28,15 @@ class Expected(NamedTuple):
 Binder = Callable[[tuple[Any, ...]], int]
 
 
+def can_bind() -> bool:
+    """Whether `binder` may be called yet."""
+    return _MAY_BORROW and ROUTINES.compiled() is not None
+
+
 def binder(
     expected: Sequence[Expected], spans: NDArray[np.int64], sequels: Sequence[Sequel]
 ) -> Binder:
     """A function that is true if all arrays were as expected, and all `sequels` then passed."""
-    with LOADING:
-        from thalweg.kernels.native import routines
-
     rows = [Binding(id(e.template), e.cell, e.pinned, e.template.nbytes) for e in expected]
     bindings, jobs = (Binding * len(rows))(*rows), (Sequel * len(sequels))(*sequels)
     record = Bindings(
@@ -39,11 +45,10 @@ def binder(
         spans=address(spans),
         span_count=len(spans),
         array_type=id(np.ndarray),
-        items_offset=tuple.__basicsize__,
         sequels=ctypes.addressof(jobs),
         sequel_count=len(sequels),
     )
-    code = routines("thalweg.kernels.routines.bind", "bind")["bind"]
+    code = ROUTINES.addresses["bind"]  # called with the GIL, since it reads the objects
     bind = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(code)
     bound = functools.partial(bind, ctypes.c_void_p(ctypes.addressof(record)))
     vars(bound)["kept"] = record, bindings, jobs, expected, spans

@@ -4,10 +4,10 @@ A chain holds no addresses, only offsets into a frame, so one chain serves any n
 """
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from thalweg.kernels.records import LINK_COLUMNS, LINK_SCRATCH, Chain, Link
+from thalweg.kernels.records import CHAIN_BLOCK, LINK_COLUMNS, LINK_SCRATCH, Chain, Link
 from thalweg.kernels.trace import Program
 from thalweg.loading import LOADING
 
@@ -25,18 +25,38 @@ class Step(NamedTuple):
     rank: int = -1
 
 
-class BuiltChain:
-    """`address` is what the `run` routine takes."""
+class Loops(NamedTuple):
+    """How a back end makes a program's loop, and the elements that one takes at a time."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    kernel: Callable[[Program], dict[str, int]]
+    block_size: int
+    is_native: bool
+
+    @classmethod
+    def native(cls) -> "Loops":
         with LOADING:
             from thalweg.kernels.native import kernel
 
+        return cls(kernel, CHAIN_BLOCK, True)
+
+    @classmethod
+    def plain(cls) -> "Loops":
+        """Only interpreted routines can call these."""
+        with LOADING:
+            from thalweg.kernels.plain import links, loop
+
+        return cls(links.kernel, loop.STRETCH_BYTES // 8, False)
+
+
+class BuiltChain:
+    """`address` is what the `run` routine takes."""
+
+    def __init__(self, steps: Sequence[Step], loops: Loops) -> None:
         links, totals = [], 0
         for program, registers, *places in steps:
             assert len(program.columns) <= LINK_COLUMNS
             assert len(program.shared_terms()) <= LINK_SCRATCH - LINK_COLUMNS
-            code, sums, peaks = kernel(program), len(program.sums), len(program.peaks)
+            code, sums, peaks = loops.kernel(program), len(program.sums), len(program.peaks)
             columns = [registers[column.name] for column in program.columns]
             counts = totals, sums, peaks, len(columns)
             links.append(Link(code["prepare"], code["loop"], *places, *counts, *columns))

@@ -28,14 +28,23 @@ _TESTS: dict[str, Callable[..., Real]] = {
 
 def compute(xp: Any, op: str, operands: Sequence[Real]) -> Real:
     """One operation on arrays of the namespace `xp`."""
+    return operation(xp, op)(*operands)
+
+
+def operation(xp: Any, op: str) -> Callable[..., Real]:
+    """The function that `compute` applies."""
+
+    def test(a: Real, b: Real) -> Real:
+        one = xp.ones_like(a * b)
+        return xp.where(_TESTS[op](a, b), one, 0 * one)
+
     if op in _ARITHMETIC:
-        return _ARITHMETIC[op](*operands)
+        return _ARITHMETIC[op]
     if op in _TESTS:
-        one = xp.ones_like(operands[0] * operands[1])
-        return xp.where(_TESTS[op](*operands), one, 0 * one)
+        return test
     if op == "where":
-        return xp.where(operands[0] != 0, *operands[1:])
-    return getattr(xp, "fmod" if op == "%" else op)(*operands)
+        return lambda condition, a, b: xp.where(condition != 0, a, b)
+    return getattr(xp, "fmod" if op == "%" else op)  # type: ignore[no-any-return]
 
 
 def evaluate(

@@ -12,8 +12,9 @@ vectorises, and sums are taken in the same order on every machine. No operation 
 reordered.
 """
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -33,17 +34,36 @@ _ELEMENTS = {
 }
 _BITS = {"float32": 32, "float64": 64}
 _VECTOR_BITS = 256
+_FLUSH_TO_ZERO = 0x8000
 _LINE, _AHEAD = 64, 2048  # bytes
 _ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "%": "frem", "neg": "fneg"}
 _ON_WORDS = {"word+": "add", "word*": "mul", "word&": "and_", "word^": "xor", "word>>": "ashr"}
 
 
-def lower(program: Program) -> str:
-    """The LLVM text of a program."""
+def lower(program: Program, flush: bool) -> str:
+    """The LLVM text of a program. `flush` is for x86: the loop rounds subnormal results to zero."""
     module = ir.Module()
     _prepare(_function(module, "prepare", [_POINTER] * 3), program)
-    _Loop(_function(module, "loop", [_POINTER, _I64, _I64, _I64, _POINTER, _POINTER]), program)
+    build = _function(module, "loop", [_POINTER, _I64, _I64, _I64, _POINTER, _POINTER])
+    with _flushing(build) if flush else contextlib.nullcontext():
+        _Loop(build, program)
+    build.ret_void()
     return str(module)
+
+
+@contextlib.contextmanager
+def _flushing(build: Any) -> Iterator[None]:
+    """Set the thread's control register for the code written within, and put it back after."""
+    kind = ir.FunctionType(ir.VoidType(), [_POINTER])
+    read, write = (
+        ir.Function(build.module, kind, f"llvm.x86.sse.{op}mxcsr") for op in ("st", "ld")
+    )
+    before, during = build.alloca(_I32), build.alloca(_I32)
+    build.call(read, [before])
+    build.store(build.or_(build.load(before), _I32(_FLUSH_TO_ZERO)), during)
+    build.call(write, [during])
+    yield
+    build.call(write, [before])
 
 
 def _function(module: Any, name: str, arguments: Sequence[Any]) -> Any:
@@ -180,7 +200,6 @@ class _Loop:
         whole = build.and_(count, _I64(-width * copies))
         folded = self._span(_I64(0), whole, width, copies, None)
         self._add_to(totals, self._span(whole, count, 1, 1, folded))
-        build.ret_void()
 
     def _span(
         self, start: Value, end: Value, width: int, copies: int, so_far: list[Value] | None

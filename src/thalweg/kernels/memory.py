@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from thalweg.kernels.records import OBJECT_HEADER
+from thalweg.kernels.layout import IS_AS_ASSUMED, OBJECT_HEADER
 
 Vector: TypeAlias = NDArray[Any]
 """A flat, contiguous array of float32 or float64."""
@@ -19,7 +19,12 @@ _word_at = ctypes.c_ssize_t.from_address
 
 def address(array: NDArray[Any]) -> int:
     """Where an array's data starts. Five times faster than `array.ctypes.data`."""
-    return _word_at(id(array) + OBJECT_HEADER).value
+    return _word_at(id(array) + OBJECT_HEADER).value if IS_AS_ASSUMED else array.ctypes.data
+
+
+def function_address(function: Any) -> int:
+    """Of a function that ctypes has found."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def aligned_zeros(size: int, dtype: DTypeLike) -> NDArray[Any]:

@@ -1,137 +1,107 @@
-"""Compile LLVM text to machine code, keep it on disk, and load it.
+"""Compile LLVM text to object code for this processor, and link that into the process.
 
-Numba's own cache needs Numba to read it, which costs a process half a second. Here each file is a
-plain object file, named by a hash of all that went into it, and loading it needs only the linker.
+The linker is set up as Numba's is: MCJIT, with the large code model. Code and constants may then
+lie any distance apart, and the same route serves ELF, Mach-O and Windows.
 """
 
 import contextlib
 import ctypes
 import functools
 import hashlib
-import importlib
-import os
-from collections.abc import Callable, Sequence
+import importlib.metadata
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
+from thalweg.kernels import cache
+from thalweg.kernels.layout import OBJECT_HEADER
+from thalweg.kernels.memory import function_address
 from thalweg.kernels.trace import Program
 from thalweg.loading import LOADING
 
 _PACKAGE = Path(__file__).parent.parent
-_DIGEST_SIZE = hashlib.sha256().digest_size
-_PYTHON_API = ("PyThread_acquire_lock", "PyThread_release_lock")
+_SOURCES = "ops.py", "kernels/**/*.py", "quasi_newton/**/*.py"
+MATH_FUNCTIONS = [
+    name + precision
+    for name in ("cos", "exp", "exp2", "floor", "fmod", "log", "pow", "sqrt")
+    for precision in ("", "f")
+]
+"""What a loop may call in the C library."""
 
-_loaded: dict[str, dict[str, int]] = {}
-
-
-def cache_folder() -> Path:
-    """Where compiled kernels are kept."""
-    if chosen := os.environ.get("THALWEG_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "thalweg")
+_kernels: dict[tuple[Program, bool], dict[str, int]] = {}
 
 
-@functools.cache
-def kernel(program: Program) -> dict[str, int]:
-    """The addresses of a program's `prepare` and `loop`."""
+class Host(NamedTuple):
+    triple: str
+    processor: str
+    features: str
 
-    def source() -> str:
-        from thalweg.kernels.lower import lower
-
-        return lower(program)
-
-    return _load(repr(program), ("prepare", "loop"), source)
-
-
-def routines(module: str, *exports: str) -> dict[str, int]:
-    """The addresses of the Numba routines that a module of this package exports."""
-
-    def source() -> str:
-        from thalweg.kernels.routines.build import llvm_text
-
-        return llvm_text(importlib.import_module(module), exports)
-
-    return _load(f"{module}{exports}", exports, source)
-
-
-def has_routines(module: str, *exports: str) -> bool:
-    """Whether `routines` would find them in the cache."""
-    with LOADING:  # since LLVM is asked for the processor
-        return os.path.exists(_path(f"{module}{exports}"))
-
-
-def _load(identity: str, exports: Sequence[str], source: Callable[[], str]) -> dict[str, int]:
-    """The addresses of `exports` in the LLVM text `source()`, which `identity` determines."""
-    with LOADING:
-        if identity not in _loaded:
-            path = _path(identity)
-            code = _read(path)
-            if code is None:
-                code = _compile(source(), exports)
-                _write(path, code)
-            _loaded[identity] = _link(path.stem, code, exports)
-        return _loaded[identity]
-
-
-def _path(identity: str) -> Path:
-    digest = hashlib.sha256(_environment() + identity.encode())
-    return cache_folder() / f"{digest.hexdigest()[:32]}.kernel"
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
 
 
 @functools.cache
-def _environment() -> bytes:
-    """A hash of all but the identity that machine code depends on."""
-    digest = hashlib.sha256(repr((llvmlite.__version__, _host(), object.__basicsize__)).encode())
-    digest.update((_PACKAGE / "ops.py").read_bytes())
-    for folder in ("kernels", "quasi_newton"):
-        for file in sorted((_PACKAGE / folder).rglob("*.py")):
-            digest.update(file.read_bytes())
-    return digest.digest()
-
-
-def _read(path: Path) -> bytes | None:
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return None
-    digest, code = content[:_DIGEST_SIZE], content[_DIGEST_SIZE:]
-    return code if hashlib.sha256(code).digest() == digest else None
-
-
-def _write(path: Path, code: bytes) -> None:
-    import tempfile
-
-    # Without a writable cache, each process compiles for itself.
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
-            draft.write_bytes(hashlib.sha256(code).digest() + code)
-            draft.replace(path)
-
-
-@functools.cache
-def _host() -> tuple[str, str, str]:
+def host() -> Host:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten()
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # on some systems LLVM knows them from the processor's name alone
+        features = ""
+    return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def _machine() -> Any:
-    triple, cpu, features = _host()
-    target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, opt=3, reloc="pic", codemodel="small")
+def require_compiler() -> None:
+    """Raise if Numba is missing, or this process may not make and run machine code."""
+    _environment()
+    llvm.check_jit_execution()
+    _engine()
 
 
-def _compile(text: str, exports: Sequence[str]) -> bytes:
+def can_run(program: Program) -> bool:
+    """Without F16C, x86 converts float16 by helpers whose absence would abort the linker."""
+    has_halves = any(column.dtype == "float16" for column in program.columns)
+    return not (has_halves and host().is_x86 and "+f16c" not in host().features)
+
+
+def kernel(program: Program, flush: bool = False) -> dict[str, int]:
+    """The addresses of a program's `prepare` and `loop`. That takes tens of milliseconds, once.
+
+    With `flush`, subnormal results are rounded to zero on x86, which they would slow down.
+    """
+    with LOADING:
+        if (program, flush) not in _kernels:
+            name, exports = key(repr((program, flush))), ("prepare", "loop")
+            code = cached = cache.read(cache.folder(), name)
+            if code is None:
+                from thalweg.kernels.lower import lower
+
+                code = compile_text(lower(program, flush and host().is_x86), name, exports)
+            _kernels[program, flush] = link(code, name, exports)
+            if cached is None:  # only now, so that no later process gets code that does not link
+                with contextlib.suppress(OSError):
+                    cache.write(cache.folder(), name, code)
+        return _kernels[program, flush]
+
+
+def key(identity: str) -> str:
+    """A hash of all that goes into the code that `identity` stands for."""
+    return hashlib.sha256(_environment() + identity.encode()).hexdigest()[:32]
+
+
+def compile_text(text: str, name: str, exports: Sequence[str]) -> bytes:
+    """Object code whose symbols end in `name`, so that they clash with no other's."""
     machine, module = _machine(), llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     for symbol in (*module.functions, *module.global_variables):
-        if not symbol.is_declaration and symbol.name not in exports:
+        if symbol.name in exports:
+            symbol.name = f"{symbol.name}_{name}"
+        elif not symbol.is_declaration:
             symbol.linkage = "internal"
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_unrolling = False
@@ -140,23 +110,47 @@ def _compile(text: str, exports: Sequence[str]) -> bytes:
     return bytes(machine.emit_object(module))
 
 
-@functools.cache
-def _linker() -> Any:
-    return _kept_for_ever(llvm.create_lljit_compiler(_machine()))
+def link(code: bytes, name: str, exports: Sequence[str]) -> dict[str, int]:
+    """The addresses of `exports`, in what `compile_text` gave for this `name`."""
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    addresses = {export: engine.get_function_address(f"{export}_{name}") for export in exports}
+    if not all(addresses.values()):
+        raise RuntimeError(f"the linker found only {addresses}")
+    return addresses
 
 
-def _link(name: str, code: bytes, exports: Sequence[str]) -> dict[str, int]:
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    for symbol in _PYTHON_API:
-        address = ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value
-        library.import_symbol(symbol, address)
-    for symbol in exports:
-        library.export_symbol(symbol)
-    linked = _kept_for_ever(library.link(_linker(), name))
-    return {symbol: linked[symbol] for symbol in exports}
-
-
-def _kept_for_ever(value: Any) -> Any:
-    # Worker threads may still be in this code while the interpreter shuts down.
+def kept_for_ever(value: Any) -> Any:
+    """For an object that must outlast the interpreter's shutdown."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
     return value
+
+
+@functools.cache
+def _environment() -> bytes:
+    # Importing Numba for its version would take a third of a second.
+    versions = importlib.metadata.version("numba"), llvmlite.__version__
+    digest = hashlib.sha256(repr((versions, host(), OBJECT_HEADER)).encode())
+    for file in sorted(file for pattern in _SOURCES for file in _PACKAGE.glob(pattern)):
+        digest.update(file.read_bytes())
+    return digest.digest()
+
+
+def _machine() -> Any:
+    triple, processor, features = host()
+    relocation = "static" if host().is_x86 else "pic" if triple.startswith("powerpc") else "default"
+    return llvm.Target.from_triple(triple).create_target_machine(
+        processor, features, opt=3, reloc=relocation, codemodel="jitdefault", jit=True
+    )
+
+
+@functools.cache
+def _engine() -> Any:
+    if sys.platform == "win32":  # which may have older C libraries loaded beside Python's
+        for name in MATH_FUNCTIONS:
+            llvm.add_symbol(name, function_address(getattr(ctypes.cdll.ucrtbase, name)))
+    machine, module = _machine(), llvm.parse_assembly("")
+    module.triple = machine.triple
+    # Worker threads may still be in its code while the interpreter shuts down.
+    return kept_for_ever(llvm.create_mcjit_compiler(module, machine, use_lmm=True))

@@ -34,7 +34,7 @@ class Job(ctypes.Structure):
     """One program over one table. Strides are in bytes."""
 
     _fields_ = fields(
-        "prepare loop block share board threads flush backwards "
+        "prepare loop block share board threads backwards "
         "table arrays table_stride settings carried carried_stride shared shared_stride "
         "sums peaks partials totals size"
     )
@@ -64,16 +64,19 @@ class Link(ctypes.Structure):
 class Frame(ctypes.Structure):
     """The head of the memory in which a chain runs, over vectors of `size` elements."""
 
-    _fields_ = fields("size ranks threads share board block chain scratch partials")
+    _fields_ = fields("size block_size ranks threads share board block chain scratch partials")
 
 
 class Board(ctypes.Structure):
     """The task that the team is working on. The seats follow it, the caller's first.
 
-    A host's OpenMP team has no workers of ours, and has the addresses of three functions.
+    `acquire` and `release` are Python's functions for its portable locks. A host's OpenMP team has
+    no workers of ours, and has the addresses of three other functions.
     """
 
-    _fields_ = fields("busy workers task argument threads parallel thread_number join")
+    _fields_ = fields(
+        "busy workers task argument threads acquire release parallel thread_number join"
+    )
 
 
 class Seat(ctypes.Structure):
@@ -99,7 +102,7 @@ class Binding(ctypes.Structure):
 class Bindings(ctypes.Structure):
     """A list of bindings, the sorted byte ranges of the pinned arrays, and a list of sequels."""
 
-    _fields_ = fields("first count spans span_count array_type items_offset sequels sequel_count")
+    _fields_ = fields("first count spans span_count array_type sequels sequel_count")
 
 
 class Sequel(ctypes.Structure):
@@ -136,16 +139,3 @@ class Slot(ctypes.Structure):
     """A parameter and its gradient. `axes` has the length and stride of each axis."""
 
     _fields_ = fields("param cell ndim axes count has_gradient held")
-
-
-class ArrayHeader(ctypes.Structure):
-    """NumPy's PyArrayObject, after Python's own header. This much is part of NumPy's stable ABI.
-
-    `ndim` and `flags` are C ints: only their low halves count.
-    """
-
-    _fields_ = fields("data ndim shape strides base dtype flags")
-
-
-OBJECT_HEADER = object.__basicsize__
-ALIGNED, WRITABLE = 0x100, 0x400

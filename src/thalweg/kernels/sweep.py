@@ -1,115 +1,100 @@
-"""Run a traced program over any number of arrays in one call.
-
-Nothing here checks an address. Whoever fills a table vouches for the arrays, and keeps them alive.
-"""
+"""Run a traced program over any number of arrays in one call."""
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.kernels import backend
 from thalweg.kernels.memory import address
-from thalweg.kernels.records import BLOCK, TOTALS, Entry, Job, Sequel
+from thalweg.kernels.records import BLOCK, TOTALS, Job, Sequel
+from thalweg.kernels.table import Table
 from thalweg.kernels.team import Enlist
-from thalweg.kernels.trace import Column, Program
+from thalweg.kernels.tiers import Routines
+from thalweg.kernels.trace import Program
 from thalweg.loading import LOADING
 
-HEAD = ctypes.sizeof(Entry) // 8
+ROUTINES = Routines("kernels.routines.sweep", block=2, run=1)
 _BYTES_FOR_A_THREAD = 1 << 18
 _BEYOND_CACHE = 1 << 22  # elements
 
 
-class Table:
-    """A row for each parameter array, with the address of each of its columns."""
+class Sweep(Protocol):
+    """A program, ready to run over a table."""
 
-    def __init__(self, columns: Sequence[Column], sizes: Sequence[int]) -> None:
-        self.columns, self.sizes = tuple(columns), tuple(sizes)
-        self.words = np.zeros((len(sizes), HEAD + len(columns)), np.int64)
-        self.words[:, 0] = sizes
-        self.cells = self.words.reshape(-1).data
-        self.size = sum(sizes)
-        """The elements that the next sweep will visit."""
-        self._positions = {column.name: HEAD + i for i, column in enumerate(columns)}
+    carried: NDArray[np.float64]
+    """A row for each array."""
 
-    def cell(self, name: str, row: int = 0) -> int:
-        """The position in `cells` of an address."""
-        return int(row * self.words.shape[1] + self._positions[name])
+    @property
+    def totals(self) -> Sequence[float]:
+        """The sums of the last run, and then its peaks."""
 
-    def point(self, name: str, array: NDArray[Any], row: int = 0) -> None:
-        self.cells[self.cell(name, row)] = address(array)
+    def run(self) -> None: ...
 
-    def addresses(self, name: str) -> NDArray[np.int64]:
-        """A view of one column."""
-        return self.words[:, self._positions[name]]
+    def as_sequel(self, limit: float) -> Sequel | None:
+        """To be run from native code, if it can be and is too small for threads to pay."""
 
-    def visit_all(self, row: int) -> None:
-        self._visit(row, self.sizes[row], 0, 0)
 
-    def visit_none(self, row: int) -> None:
-        self._visit(row, -1, 0, 0)
+def make_sweep(
+    program: Program,
+    table: Table,
+    settings: NDArray[np.float64],
+    enlist: Enlist,
+    flush: bool = False,
+) -> Sweep:
+    """`settings` are the shared inputs. With `flush`, subnormal results may be rounded to zero."""
+    if code := backend.natively(lambda: _code(program, flush)):
+        return NativeSweep(program, code, table, settings, enlist)
+    with LOADING:
+        from thalweg.kernels.plain.sweep import PlainSweep
 
-    def visit_rows(self, row: int, indices: NDArray[np.int64], width: int) -> None:
-        """Visit only the runs of `width` elements at `indices`, which must be distinct."""
-        self._visit(row, len(indices) * width, address(indices), width)
-
-    def _visit(self, row: int, size: int, indices: int, width: int) -> None:
-        cells, at = self.cells, row * self.words.shape[1]
-        self.size += max(size, 0) - max(cells[at], 0)
-        cells[at], cells[at + 1], cells[at + 2] = size, indices, width
+    return PlainSweep(program, table, settings)
 
 
 class _Code(NamedTuple):
     prepare: int
     loop: int
-    block: int
-    run: Callable[[Any], None]
     shared_terms: int
     element_bytes: int
 
 
 @functools.lru_cache(maxsize=1024)
-def _code(program: Program) -> _Code:
+def _code(program: Program, flush: bool) -> _Code | None:
     with LOADING:
         from thalweg.kernels import native
 
-    kernel = native.kernel(program)
-    walk = native.routines("thalweg.kernels.routines.sweep", "block", "run")
-    run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(walk["run"])
+    if not native.can_run(program):
+        return None
+    ROUTINES.compiled()  # so that the compiler is at work while the loop is made
+    kernel = native.kernel(program, flush)
     streams = len(program.stores) + sum(node.op == "load" for node in program.nodes)
     element_bytes = streams * np.dtype(program.dtype).itemsize
-    terms = len(program.shared_terms())
-    return _Code(kernel["prepare"], kernel["loop"], walk["block"], run, terms, element_bytes)
+    return _Code(kernel["prepare"], kernel["loop"], len(program.shared_terms()), element_bytes)
 
 
-class Sweep:
-    """A program, ready to run over a table.
-
-    `settings` are its shared inputs, `carried` has a row for each array, and `totals` holds its
-    sums and then its peaks. With `flush`, subnormal results are rounded to zero.
-    """
+class NativeSweep:
+    """A `Sweep` whose loop is machine code."""
 
     def __init__(
         self,
         program: Program,
+        code: _Code,
         table: Table,
         settings: NDArray[np.float64],
         enlist: Enlist,
-        flush: bool = False,
     ) -> None:
-        code, arrays = _code(program), len(table.sizes)
+        arrays = len(table.sizes)
         self.carried = np.zeros((arrays, len(program.carried)))
         shared = np.zeros((arrays, code.shared_terms))
         partials = np.zeros((sum(table.sizes) // BLOCK + 2, TOTALS))
-        self.totals = partials[-1].data
+        self.totals: Sequence[float] = partials[-1].data
         self._table, self._enlist, self._kept = table, enlist, (settings, shared, partials)
         self._job = Job(
             prepare=code.prepare,
             loop=code.loop,
-            block=code.block,
-            flush=flush,
             # An update then starts with what is still in cache.
             backwards=not program.stores and table.size > _BEYOND_CACHE,
             table=address(table.words),
@@ -125,19 +110,23 @@ class Sweep:
             partials=address(partials),
             totals=address(partials[-1]),
         )
-        self._run, self._address = code.run, ctypes.c_void_p(ctypes.addressof(self._job))
+        self._address = ctypes.c_void_p(ctypes.addressof(self._job))
         self._grain = max(BLOCK, _BYTES_FOR_A_THREAD // code.element_bytes)
-        self.is_small = table.size < 2 * self._grain
-        """Too small for threads to pay."""
-        if self.is_small:
-            self.run = functools.partial(self._run, self._address)  # type: ignore[method-assign]
+        self._is_small = table.size < 2 * self._grain
 
-    def as_sequel(self, limit: float) -> Sequel:
-        """For a small sweep, to be run from native code."""
-        run = ctypes.cast(self._run, ctypes.c_void_p).value  # type: ignore[arg-type]
-        return Sequel(run, self._address.value, self._job.totals, limit)
+    def as_sequel(self, limit: float) -> Sequel | None:
+        if not (self._is_small and ROUTINES.compiled()):
+            return None
+        return Sequel(ROUTINES.addresses["run"], self._address.value, self._job.totals, limit)
 
     def run(self) -> None:
-        job = self._job
-        job.threads, job.share, job.board = self._enlist(self._table.size // self._grain or 1)
-        self._run(self._address)
+        job, compiled = self._job, ROUTINES.compiled()
+        if compiled is None:
+            ROUTINES.interpreted().run(self._address.value)
+        elif self._is_small:
+            self.run = functools.partial(compiled.run, self._address)  # type: ignore[method-assign]
+            self.run()
+        else:
+            job.block = ROUTINES.addresses["block"]
+            job.threads, job.share, job.board = self._enlist(self._table.size // self._grain or 1)
+            compiled.run(self._address)

@@ -6,10 +6,12 @@ import threading
 from collections.abc import Callable
 from typing import TypeAlias
 
+from thalweg.kernels.memory import function_address
 from thalweg.kernels.records import MAX_THREADS, SEAT_STRIDE, Board, Seat
-from thalweg.loading import LOADING
+from thalweg.kernels.tiers import Routines
 from thalweg.settings import Range
 
+ROUTINES = Routines("kernels.routines.team", join=1, serve=1, share=5)
 _THREADS = Range(f"a whole number from 1 to {MAX_THREADS}", lambda v: 1 <= v <= MAX_THREADS, True)
 _DEFAULT_CEILING = 16  # more threads than this add no memory bandwidth
 
@@ -56,7 +58,7 @@ def set_num_threads(threads: int) -> None:
 def enlist(wanted: int) -> tuple[int, int, int]:
     """The `Enlist` of our own threads."""
     threads = min(wanted, get_num_threads())
-    if threads > _board.workers + 1:
+    if threads > _board.workers + 1 and ROUTINES.compiled():
         _grow(threads - 1)
     return min(threads, _board.workers + 1), _share, _BOARD
 
@@ -68,8 +70,8 @@ def openmp(library: ctypes.CDLL, team_size: Callable[[], int]) -> Enlist:
     """
     address, process, share = _new_board(), os.getpid(), 0
     board = Board.from_address(address)
-    board.parallel = ctypes.cast(library.GOMP_parallel, ctypes.c_void_p).value
-    board.thread_number = ctypes.cast(library.omp_get_thread_num, ctypes.c_void_p).value
+    board.parallel = function_address(library.GOMP_parallel)
+    board.thread_number = function_address(library.omp_get_thread_num)
 
     def enlist_host(wanted: int) -> tuple[int, int, int]:
         nonlocal share
@@ -77,22 +79,16 @@ def openmp(library: ctypes.CDLL, team_size: Callable[[], int]) -> Enlist:
         if os.getpid() != process:
             return enlist(threads)
         if not share:
-            code = _routines()
-            board.join, share = code["join"], code["share"]
+            if not ROUTINES.compiled():
+                return 1, 0, 0
+            board.join, share = ROUTINES.addresses["join"], ROUTINES.addresses["share"]
         return threads, share, address
 
     return enlist_host
 
 
-def _routines() -> dict[str, int]:
-    with LOADING:
-        from thalweg.kernels.native import routines
-
-    return routines("thalweg.kernels.routines.team", "serve", "share", "join")
-
-
 def _default_limit() -> int:
-    if (chosen := os.environ.get("THALWEG_NUM_THREADS")) is not None:
+    if chosen := os.environ.get("THALWEG_NUM_THREADS", "").strip():
         return int(_THREADS("THALWEG_NUM_THREADS", int(chosen) if chosen.isdigit() else chosen))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Process pools set this to keep their workers from fighting over the cores.
@@ -102,9 +98,11 @@ def _default_limit() -> int:
 
 def _grow(workers: int) -> None:
     global _share
-    code = _routines()
+    code = ROUTINES.addresses
     with _lock:
         _share = code["share"]
+        _board.acquire = function_address(ctypes.pythonapi.PyThread_acquire_lock)
+        _board.release = function_address(ctypes.pythonapi.PyThread_release_lock)
         while _board.workers < workers:
             address = _BOARD + (_board.workers + 2) * SEAT_STRIDE
             seat = Seat.from_address(address)

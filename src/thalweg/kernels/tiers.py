@@ -1,65 +1,101 @@
-"""Routines that run as plain Python until compiling them is worth the wait."""
+"""Routines that are done without, or run as plain Python, until the compiler has made them."""
 
 import ctypes
 import importlib
-from collections.abc import Callable
+import os
 from time import perf_counter
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from thalweg.kernels import backend
 from thalweg.loading import LOADING
 
-_PATIENCE = 1.0
-"""Seconds that a process spends interpreting a module's routines before it compiles them."""
+if TYPE_CHECKING:
+    from thalweg.kernels.compiler import Compilation
+
+_SECONDS_BETWEEN_LOOKS = 0.02
+
+_compilation: "Compilation | None" = None
 
 
-class Tiered:
-    """The routines of a module that is written with `routines.portable`.
+class Routines:
+    """The functions that a module of this package exports, by their numbers of arguments.
 
-    Both tiers give the same bits, so no result depends on when the change comes.
+    Each takes and returns 64-bit integers. Compiled or not, they give the same bits, so no result
+    depends on when the change comes.
     """
 
     def __init__(self, module: str, **argument_counts: int) -> None:
         self._module, self._argument_counts = module, argument_counts
-        self._compiled: dict[str, Callable[..., int]] = {}
-        self._interpreted_seconds = 0.0
+        self._compiled: SimpleNamespace | None = None
+        self._interpreted: SimpleNamespace | None = None
+        self._asked: Compilation | None = None
+        self._next_look = 0.0
         self.addresses: dict[str, int] = {}
+        """Of the functions, once `compiled` has given them."""
 
-    def function(self, name: str, may_interpret: bool) -> Callable[..., int]:
-        """A routine: compiled if it must be, or if the cache has it."""
-        if not self._compiled:
+    def compiled(self) -> SimpleNamespace | None:
+        """The functions, if they are ready. If not, the compiler is set to work on them."""
+        if self._compiled is None and perf_counter() >= self._next_look:
+            backend.natively(self._look)
+            self._next_look = perf_counter() + _SECONDS_BETWEEN_LOOKS
+        return self._compiled
+
+    def interpreted(self) -> SimpleNamespace:
+        """For a module that is written with `routines.portable`."""
+        if self._interpreted is None:
             with LOADING:
-                from thalweg.kernels.native import has_routines
+                module = importlib.import_module(f"thalweg.{self._module}")
+            quietly = np.errstate(all="ignore")
+            functions = {name: quietly(getattr(module, name)) for name in self._argument_counts}
+            self._interpreted = SimpleNamespace(**functions)
+        return self._interpreted
 
-            if may_interpret and not has_routines(self._module, *self._argument_counts):
-                return self._interpreter(name)
-            self._compile()
-        return self._compiled[name]
+    def wait(self) -> bool:
+        """Until the compiler has ended. Returns whether the functions are ready."""
+        while self._compiled is None and backend.is_native():
+            backend.natively(self._look)
+            if _compilation is not None:
+                _compilation.wait()
+        return self._compiled is not None
 
-    def _compile(self) -> None:
+    def _look(self) -> None:
+        global _compilation
         with LOADING:
-            from thalweg.kernels.native import routines
+            from thalweg.kernels import cache, native
 
-        self.addresses = routines(self._module, *self._argument_counts)
-        self._compiled = {
-            name: ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * count)(self.addresses[name])
+            if self._compiled is not None:
+                return
+            is_running = _compilation is not None and _compilation.is_running()
+            key = native.key(self._module)
+            code = cache.read(cache.folder(), key)
+            if code is None and _compilation is not None:
+                code = cache.read(_compilation.folder, key)
+            if code is not None:
+                self._take(native.link(code, key, list(self._argument_counts)))
+                return
+            if not is_running:
+                from thalweg.kernels.compiler import Compilation
+
+                if _compilation is not None and self._asked is _compilation:
+                    raise RuntimeError(_compilation.last_words())
+                _compilation = Compilation(self._module)
+            self._asked = _compilation
+
+    def _take(self, addresses: dict[str, int]) -> None:
+        functions = {
+            name: ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * count)(addresses[name])
             for name, count in self._argument_counts.items()
         }
+        self.addresses, self._compiled = addresses, SimpleNamespace(**functions)
 
-    def _interpreter(self, name: str) -> Callable[..., int]:
-        with LOADING:
-            routine = getattr(importlib.import_module(self._module), name)
 
-        def interpret(*arguments: int) -> Any:
-            if not self._compiled and self._interpreted_seconds >= _PATIENCE:
-                self._compile()
-            if self._compiled:
-                return self._compiled[name](*arguments)
-            started = perf_counter()
-            with np.errstate(all="ignore"):
-                result = routine(*arguments)
-            self._interpreted_seconds += perf_counter() - started
-            return result
+def _forget_compilation() -> None:
+    global _compilation
+    _compilation = None
 
-        return interpret
+
+if hasattr(os, "register_at_fork"):  # a child cannot ask after its parent's compiler
+    os.register_at_fork(after_in_child=_forget_compilation)

@@ -57,10 +57,12 @@ class Engine:
         and counts the step afterwards.
         """
         groups = self.groups
-        if self._clips or self._averages or not all(group.update.is_small for group in groups):
+        if self._clips or self._averages:
             return []
         checks = [group.measure.as_sequel(group.limit) for group in groups if self._checks]
-        return checks + [group.update.as_sequel(math.inf) for group in groups]
+        parts = checks + [group.update.as_sequel(math.inf) for group in groups]
+        sequels = [part for part in parts if part is not None]
+        return sequels if len(sequels) == len(parts) else []
 
     def _norm(self) -> tuple[float, float]:
         """The gradient's norm times a unit, and that unit."""

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from thalweg.kernels import team
 from thalweg.kernels.memory import aligned_zeros
-from thalweg.kernels.sweep import Sweep, Table
+from thalweg.kernels.sweep import make_sweep
+from thalweg.kernels.table import Table
 from thalweg.optimizer.dials import Dials
 from thalweg.optimizer.formula import Formula
 
@@ -35,8 +36,8 @@ class Group:
             for row in range(len(sizes)):
                 self.table.point(name, self.state_of(row, name), row)
 
-        self.measure = Sweep(formula.measure(), self.table, dials.array, enlist)
-        self.update = Sweep(formula.update(), self.table, dials.array, enlist, flush=True)
+        self.measure = make_sweep(formula.measure(), self.table, dials.array, enlist)
+        self.update = make_sweep(formula.update(), self.table, dials.array, enlist, flush=True)
         self.update.carried[:] = list(formula.scalars.values())
         self.largest_slot = int(formula.scales)
         """Where `measure.totals` has the largest element. The sum of squares comes before it."""

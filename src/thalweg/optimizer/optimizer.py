@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from thalweg.kernels.binder import Binder, binder
+from thalweg.kernels.binder import Binder, binder, can_bind
+from thalweg.kernels.records import Sequel
 from thalweg.optimizer.engine import Engine
 from thalweg.optimizer.formula import AVERAGE, Formula
 from thalweg.optimizer.group import Group
@@ -53,7 +54,8 @@ class Optimizer:
             for row, parameter in enumerate(members):
                 parameter.join(group, row)
         self._binder: Binder | None = None
-        self._sequels = engine.as_sequels()
+        self._sequels: list[Sequel] = []
+        self._footprint: Footprint | None = None
         self._follow_params()
         self._averages = rule.average is not None
         if self._averages:
@@ -179,9 +181,9 @@ class Optimizer:
     def _step_with_care(self, grads: Any) -> bool:
         """Any step, at a few microseconds for each array. This is where errors are explained."""
         engine, parameters = self._engine, self._parameters
-        self._follow_params()
+        footprint = self._follow_params()
         for parameter, gradient in zip(parameters, self._tree.leaves(grads, "grads"), strict=True):
-            parameter.take(gradient, self._footprint.meets)
+            parameter.take(gradient, footprint.meets)
         if engine.needs_measure:
             engine.measure()
         if not engine.admit():
@@ -197,16 +199,20 @@ class Optimizer:
             parameter.after_update(self._clock)
         return True
 
-    def _follow_params(self) -> None:
+    def _follow_params(self) -> Footprint:
         arrays, parameters = self._tree.leaves(self._params, "params"), self._parameters
         # The binder stays away until the new places have passed every check.
-        bind, self._binder = self._binder, None
+        bind, footprint = self._binder, self._footprint
+        self._binder = self._footprint = None
         moved = [parameter.follow(a) for parameter, a in zip(parameters, arrays, strict=True)]
-        if bind is None or any(moved):
-            self._footprint = Footprint({p.name: p.array for p in parameters})
+        if footprint is None or any(moved):
+            bind, footprint = None, Footprint({p.name: p.array for p in parameters})
+        if bind is None and can_bind():
             xs, gradients = zip(*(p.expected() for p in parameters), strict=True)
-            bind = binder(xs + gradients, self._footprint.spans, self._sequels)
-        self._binder = bind
+            self._sequels = self._engine.as_sequels()
+            bind = binder(xs + gradients, footprint.spans, self._sequels)
+        self._binder, self._footprint = bind, footprint
+        return footprint
 
     def _describe_refusal(self) -> str:
         sizes = [p.largest_gradient() for p in self._parameters]

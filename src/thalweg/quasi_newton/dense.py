@@ -47,7 +47,7 @@ class Dense(Vectors):
             self._absorb()
             direction = -(inverse.matrix @ g) if inverse.is_known else -state.first_scale * g
             self.d[:], state.slope = direction, direction @ g
-        return self._start(self._address, AS_IT_IS, copy)
+        return self._routines.start(self._address, AS_IT_IS, copy)  # type: ignore[no-any-return]
 
     def _learn(self) -> None:
         with np.errstate(all="ignore"):

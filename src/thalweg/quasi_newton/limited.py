@@ -1,7 +1,7 @@
 """L-BFGS-B on NumPy vectors."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,15 @@ from thalweg import snapshot
 from thalweg.box import Box
 from thalweg.kernels.memory import Vector, address
 from thalweg.kernels.team import Enlist
-from thalweg.kernels.tiers import Tiered
+from thalweg.kernels.tiers import Routines
 from thalweg.quasi_newton.frame import AIM, AS_IT_IS, COMBINE, FAILED, NEEDS_BOX
 from thalweg.quasi_newton.methods import LBFGS
 from thalweg.quasi_newton.recursion import weights
-from thalweg.quasi_newton.vectors import ROUTINES, Evaluate, Vectors
+from thalweg.quasi_newton.vectors import Evaluate, Vectors
 
 MAX_BOUNDED_VARIABLES = 2**31 - 1
 
-_BOX_ROUTINES = Tiered("thalweg.quasi_newton.routines.subspace", weigh_in_box=1)
+BOX_ROUTINES = Routines("quasi_newton.routines.subspace", weigh_in_box=1)
 
 
 RING = "newest count ranks scale"
@@ -37,7 +37,6 @@ def require_ring(saved: Mapping[str, Any], memory: int) -> None:
 
 class LimitedMemory(Vectors):
     _kept = "d _gram _fixed_gram _fixed"
-    _weigh: Callable[[int], int] | None = None
 
     def __init__(
         self,
@@ -78,14 +77,14 @@ class LimitedMemory(Vectors):
             self._block[layout.gram // 8 : layout.factor // 8] = 0
 
     def _begin_search(self, copy: int) -> int:
-        status = self._start(self._address, AIM, copy)
+        start = self._routines.start
+        status: int = start(self._address, AIM, copy)
         if status == NEEDS_BOX:
-            self._weigh = self._weigh or _BOX_ROUTINES.function("weigh_in_box", self._is_small)
-            self._weigh(self._address)
-            status = self._start(self._address, COMBINE, copy)
+            (BOX_ROUTINES.compiled() or BOX_ROUTINES.interpreted()).weigh_in_box(self._address)
+            status = start(self._address, COMBINE, copy)
             if status == FAILED and not self._state.slope < 0:
                 self._retreat()
-                status = self._start(self._address, AS_IT_IS, copy)
+                status = start(self._address, AS_IT_IS, copy)
         return status
 
     def inverse_hessian(self) -> "InverseHessian":
@@ -112,16 +111,16 @@ class LimitedMemory(Vectors):
     def _learn(self) -> None:
         if self._state.pending:
             d = self.d.copy() if self._box else None  # which learning in a box writes over
-            ROUTINES.function("learn", self._is_small)(self._address)
+            self._routines.learn(self._address)
             if d is not None:
                 self.d[:] = d
 
     def _retreat(self) -> None:
         """The projection leads uphill, so stop at the first bound past the Cauchy point."""
         measure, shorten = self._passes.retreat()
-        self._run(self._address, measure.address)
+        self._routines.run(self._address, measure.address)
         self._state.step = 1 / max(self._state.reach, 1.0)
-        self._run(self._address, shorten.address)
+        self._routines.run(self._address, shorten.address)
 
 
 class InverseHessian:

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thalweg.box import is_held, projected
-from thalweg.kernels.chain import BuiltChain, Step
+from thalweg.kernels import backend
+from thalweg.kernels.chain import BuiltChain, Loops, Step
 from thalweg.kernels.memory import address
-from thalweg.kernels.records import CHAIN_BLOCK, LINK_SCRATCH
+from thalweg.kernels.records import LINK_SCRATCH
 from thalweg.kernels.trace import Column, Program, Tracer
 from thalweg.ops import Real, clip, minimum, where
 from thalweg.quasi_newton.frame import PRODUCTS, SETTINGS, Layout, State
@@ -34,8 +35,8 @@ class Kind(NamedTuple):
 class Passes:
     """The chains for one kind of run. `of` makes each set once."""
 
-    def __init__(self, kind: Kind) -> None:
-        self._kind, self._bounded = kind, kind.box != "none"
+    def __init__(self, kind: Kind, loops: Loops) -> None:
+        self._kind, self._bounded, self.loops = kind, kind.box != "none", loops
         self.layout = Layout.of(kind.memory, self._bounded)
         steps = {
             "place": [self._step(self._place(), "move_square")],
@@ -43,12 +44,13 @@ class Passes:
             **(self._for_history() if kind.memory else {}),
             **(self._for_box() if self._bounded else {}),
         }
-        self._chains = chains = {name: BuiltChain(links) for name, links in steps.items()}
+        self._chains = chains = {name: BuiltChain(links, loops) for name, links in steps.items()}
         # `retreat` is no longer than "combine", and has fewer totals.
         self._scratch_size = max(chain.links for chain in chains.values()) * LINK_SCRATCH
         self._totals = max(chain.totals for chain in chains.values())
         known = {name: chain.address for name, chain in chains.items()}
         known |= {"memory": kind.memory, "itemsize": np.dtype(kind.dtype).itemsize, "newest": -1}
+        known["block_size"] = loops.block_size
         self._head = np.frombuffer(bytes(State(**known)), np.int64)
         parts = self.layout._asdict()
         parts["scratch"] = parts.pop("end")
@@ -58,7 +60,7 @@ class Passes:
 
     def new_frame(self, size: int) -> tuple[NDArray[np.float64], int]:
         """A block for vectors of `size` elements, complete but for them, and its address."""
-        partials = (size // CHAIN_BLOCK + 1) * self._totals
+        partials = (size // self.loops.block_size + 1) * self._totals
         block = np.zeros(self.layout.end // 8 + self._scratch_size + partials, np.int64)
         start = address(block)
         block[: len(self._head)] = self._head + self._offsets + start * self._is_offset
@@ -68,7 +70,8 @@ class Passes:
     @staticmethod
     @functools.cache
     def of(kind: Kind) -> "Passes":
-        return Passes(kind)
+        native = backend.natively(lambda: Passes(kind, Loops.native()))
+        return native or Passes(kind, Loops.plain())
 
     @functools.cache  # noqa: B019 (each set is kept anyway; a cached_property would hold a lock)
     def retreat(self) -> tuple[BuiltChain, BuiltChain]:
@@ -88,8 +91,8 @@ class Passes:
         d = self._inside(second, to_cauchy + second.setting("step") * onward)
         shorten = second.program({"d": d}, sums=[second.load("g") * d])
         return (
-            BuiltChain([*self._sum_of_history(), self._step(measure, "reach")]),
-            BuiltChain([self._step(shorten, "slope")]),
+            BuiltChain([*self._sum_of_history(), self._step(measure, "reach")], self.loops),
+            BuiltChain([self._step(shorten, "slope")], self.loops),
         )
 
     def _for_history(self) -> dict[str, list[Step]]:

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from thalweg import snapshot
 from thalweg.box import Box
+from thalweg.kernels import team
 from thalweg.kernels.memory import Vector, address, empty_above_a_gap
 from thalweg.kernels.records import CHAIN_BLOCK
-from thalweg.kernels.team import Enlist
-from thalweg.kernels.tiers import Tiered
+from thalweg.kernels.tiers import Routines
 from thalweg.quasi_newton.frame import AS_IT_IS, EVALUATE, MOVED, State
 from thalweg.quasi_newton.line_search import Sample
 from thalweg.quasi_newton.methods import BFGS, LBFGS
@@ -23,9 +23,7 @@ from thalweg.quasi_newton.space import Failure, Report
 Evaluate: TypeAlias = Callable[[Vector, Vector, float], tuple[float, Vector | None]]
 """From a point, a copy of it to give away and a ceiling, to the value and maybe the gradient."""
 
-ROUTINES = Tiered(
-    "thalweg.quasi_newton.routines.iteration", run=2, block=2, learn=1, start=3, respond=3
-)
+ROUTINES = Routines("quasi_newton.routines.iteration", run=2, block=2, learn=1, start=3, respond=3)
 _ELEMENTS_FOR_A_THREAD = 3 * CHAIN_BLOCK
 _PRECISIONS = {4: "float32", 8: "float64"}
 _read_report = struct.Struct(
@@ -50,12 +48,13 @@ class Vectors(snapshot.Resumable, ABC):
         box: Box | None,
         evaluate: Evaluate,
         method: LBFGS | BFGS,
-        enlist: Enlist,
+        enlist: team.Enlist,
     ) -> None:
         self.x, self._evaluate = x, evaluate
         self._trial, self.d = empty_above_a_gap(x), np.zeros(x.size, x.dtype)
         memory = method.memory if isinstance(method, LBFGS) else 0
         sides = "none" if box is None else "uniform" if box.is_uniform else "each"
+        ROUTINES.compiled()  # so that the compiler is at work while the loops are made
         self._passes = passes = Passes.of(Kind(_PRECISIONS[x.itemsize], sides, memory))
         self._block, self._address = passes.new_frame(x.size)
         self._state = state = State.from_address(self._address)
@@ -65,12 +64,8 @@ class Vectors(snapshot.Resumable, ABC):
             state.low, state.high = box.at(0)
             state.lower, state.upper = address(box.lower), address(box.upper)
 
-        self._is_small = small = x.size <= CHAIN_BLOCK
-        self._run, self._start = ROUTINES.function("run", small), ROUTINES.function("start", small)
-        self._respond = ROUTINES.function("respond", small)
-        if x.size >= 2 * _ELEMENTS_FOR_A_THREAD:
-            state.block = ROUTINES.addresses["block"]
-            state.threads, state.share, state.board = enlist(x.size // _ELEMENTS_FOR_A_THREAD)
+        self._enlist, self._has_best_routines = enlist, False
+        self._take_best_routines()
         self.take_gradient(g)
 
     @property
@@ -86,17 +81,19 @@ class Vectors(snapshot.Resumable, ABC):
         """Set `d` and its slope, and return what the `start` routine does."""
 
     def step(self, noise: float) -> Report | Failure:
-        state, x = self._state, self.x
+        if not self._has_best_routines:
+            self._take_best_routines()
+        state, x, routines = self._state, self.x, self._routines
         state.noise, copy = noise, np.empty(x.size, x.dtype)
         if self._is_aimed:
-            status = self._start(self._address, AS_IT_IS, id(copy))
+            status = routines.start(self._address, AS_IT_IS, address(copy))
         else:
-            status, self._is_aimed = self._begin_search(id(copy)), True
+            status, self._is_aimed = self._begin_search(address(copy)), True
         while status == EVALUATE:
             self._last_g = g = None  # frees a vector for the objective
             value, g = self._evaluate(self._trial, copy, state.ceiling)
             state.trial_value, copy = value, np.empty(x.size, x.dtype)
-            status = self._respond(self._address, 0 if g is None else id(g), id(copy))
+            status = routines.respond(self._address, 0 if g is None else address(g), address(copy))
         if status == MOVED:
             self.x, self._trial, self.g, self._last_g = self._trial, x, g, self.g
             self._is_aimed = False
@@ -113,7 +110,7 @@ class Vectors(snapshot.Resumable, ABC):
         self.g, self._last_g, self._is_aimed = g, None, False
         state.g = state.trial_g = address(g)
         state.trial = state.x
-        self._run(self._address, state.measure)
+        self._routines.run(self._address, state.measure)
         state.trial, state.held = address(self._trial), state.trial_held
         self.grad_norm = state.trial_grad_norm
 
@@ -132,6 +129,17 @@ class Vectors(snapshot.Resumable, ABC):
         snapshot.put_back(self._state, "first_scale flatness", saved)
         if saved.get("slope") is not None:
             self._state.slope, self._is_aimed = saved["slope"], True
+
+    def _take_best_routines(self) -> None:
+        """Interpreted, compiled, or compiled and threaded: as far as the compiler has got."""
+        is_native, state = self._passes.loops.is_native, self._state
+        compiled = ROUTINES.compiled() if is_native else None
+        self._routines = compiled or ROUTINES.interpreted()
+        self._has_best_routines = compiled is not None or not is_native
+        if compiled and state.size >= 2 * _ELEMENTS_FOR_A_THREAD:
+            state.block, wanted = ROUTINES.addresses["block"], state.size // _ELEMENTS_FOR_A_THREAD
+            state.threads, state.share, state.board = self._enlist(wanted)
+            self._has_best_routines = team.ROUTINES.compiled() is not None
 
     def _part(self, offset: int, size: int) -> NDArray[np.float64]:
         return self._block[offset // 8 : offset // 8 + size]

@@ -1,7 +1,7 @@
 """One native call that confirms that a lane's tensors lie as they did, and finds its gradients.
 
 It uses torch's stable C interface, and two C++ functions that have no twin there. Where those go
-by other names, as on Windows, every step takes the slower checks in Python.
+by other names, as on Windows, or the release is untested, every step takes slower checks in Python.
 """
 
 import ctypes
@@ -14,11 +14,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from thalweg.kernels.memory import address
-from thalweg.kernels.native import routines
-from thalweg.kernels.records import OBJECT_HEADER, TENSOR_GETTERS, Pin, Slot, TensorBindings
-from thalweg.torch.tensors import LIBRARY
+from thalweg.kernels.layout import OBJECT_HEADER, may_borrow
+from thalweg.kernels.memory import address, function_address
+from thalweg.kernels.records import TENSOR_GETTERS, Pin, Slot, TensorBindings
+from thalweg.kernels.tiers import Routines
+from thalweg.torch.internals import IS_TESTED, LIBRARY, implementation
 
+ROUTINES = Routines("kernels.routines.bind_tensors", bind=1, release=1)
 _SYMBOLS = {name: f"aoti_torch_{name}" for name in TENSOR_GETTERS.split()} | {
     "grad": "_ZNK3c1010TensorImpl4gradEv",
     "is_neg": "_ZN2at6native6is_negERKNS_6TensorE",
@@ -27,15 +29,16 @@ _SYMBOLS = {name: f"aoti_torch_{name}" for name in TENSOR_GETTERS.split()} | {
 
 def can_bind(param: Tensor) -> bool:
     """Whether this torch has the functions, and keeps a tensor at the head of its Python object."""
-    payload = ctypes.c_ssize_t.from_address(id(param) + OBJECT_HEADER).value
-    return payload == param._cdata and all(hasattr(LIBRARY, name) for name in _SYMBOLS.values())
+    if not (IS_TESTED and may_borrow() and all(hasattr(LIBRARY, s) for s in _SYMBOLS.values())):
+        return False
+    return ctypes.c_ssize_t.from_address(id(param) + OBJECT_HEADER).value == implementation(param)
 
 
 class Binder:
     """For real, dense parameters of one dtype and device. The caller keeps them and the `entries`
     alive, and calls `bind` only while every tensor that those had at the `keys` is alive too.
 
-    `cells` is the table's column for the gradients.
+    `cells` is the table's column for the gradients. `ROUTINES` must have been compiled.
     """
 
     def __init__(
@@ -56,8 +59,8 @@ class Binder:
         self._slots, pinned = (Slot * len(slots))(*slots), (Pin * len(pins))(*pins)
         device = params[0].device
         record = TensorBindings(
-            **{field: _function(LIBRARY, name) for field, name in _SYMBOLS.items()},
-            dict_item=_function(ctypes.pythonapi, "PyDict_GetItem"),
+            **{field: function_address(getattr(LIBRARY, name)) for field, name in _SYMBOLS.items()},
+            dict_item=function_address(ctypes.pythonapi.PyDict_GetItem),
             payload=OBJECT_HEADER,
             strided=_code("layout_strided"),
             dtype=_code(f"dtype_{params[0].dtype}".replace("torch.", "")),
@@ -71,7 +74,7 @@ class Binder:
             slot_count=len(slots),
         )
         self._kept = record, pinned, axes, keys
-        code = routines("thalweg.kernels.routines.bind_tensors", "bind", "release")
+        code = ROUTINES.addresses  # called with the GIL, since they borrow references
         kind, place = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p), ctypes.addressof(record)
         self.bind = functools.partial(kind(code["bind"]), ctypes.c_void_p(place))
         """Gives MISFIT, SAME, or CHANGED if a gradient has moved. `release` must follow."""
@@ -81,10 +84,6 @@ class Binder:
         """Which parameters are to have a gradient."""
         for slot, grad in zip(self._slots, grads, strict=True):
             slot.has_gradient = grad is not None
-
-
-def _function(library: Any, name: str) -> int | None:
-    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value
 
 
 def _code(name: str) -> int:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 from thalweg.box import Bounds, joined
 from thalweg.kernels.memory import Vector
+from thalweg.torch.internals import flatten, foreach, unflatten
 from thalweg.torch.ranks import combined, shards_of
 from thalweg.torch.tensors import dtype_name, is_distributed, local, local_gradient, reals
 from thalweg.torch.tuning import ParamGroup
@@ -59,7 +59,7 @@ class Flat:
             x = torch.from_numpy(x) if self.is_at_hand else self.from_host(x)
         if parts := self._parts():
             with torch.set_grad_enabled(False):
-                torch._foreach_copy_(parts, _unflatten_dense_tensors(x, parts))
+                foreach("copy_")(parts, unflatten(x, parts))
 
     def to_host(self, part: Tensor) -> Vector:
         """It may share memory with `part`."""
@@ -89,7 +89,7 @@ class Flat:
         return self._filled if self._is_plain else [reals(local(p)) for p in self._filled]
 
     def _joined(self, tensors: list[Tensor]) -> Tensor:
-        part: Tensor = _flatten_dense_tensors(tensors) if tensors else self._like
+        part = flatten(tensors) if tensors else self._like
         return part if part.dtype is self._like.dtype else part.to(self._like)
 
 

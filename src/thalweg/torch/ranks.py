@@ -1,7 +1,5 @@
 """The processes that a model or its data is spread over, and what they must agree on."""
 
-import inspect
-import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -31,20 +29,6 @@ def shards_of(param: Any) -> Spread:
         return ()
     sharded = (i for i, placement in enumerate(param.placements) if not placement.is_replicate())
     return tuple(map(param.device_mesh.get_group, sharded))
-
-
-def enclosing_partition() -> Any:
-    """The process group of a `ZeroRedundancyOptimizer` that is building an optimizer, or None.
-
-    It gives each rank some of the parameters, and has no way to say so to the class that it wraps.
-    """
-    module = sys.modules.get("torch.distributed.optim")
-    frame = inspect.currentframe()
-    while module and frame:
-        if frame.f_code.co_name == "_init_local_optimizer":
-            return frame.f_locals["self"].process_group
-        frame = frame.f_back
-    return None
 
 
 def gathered(values: Tensor, spread: Spread) -> Tensor:

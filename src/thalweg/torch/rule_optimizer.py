@@ -13,11 +13,11 @@ from thalweg.optimizer.formula import AVERAGE, STEP
 from thalweg.optimizer.nonfinite import Skips
 from thalweg.rules import RULES, Rule, Scalar
 from thalweg.settings import COUNT, by_name
-from thalweg.torch import saved, tensors
+from thalweg.torch import saved, tensors, zero
 from thalweg.torch.host_plan import HostPlan
 from thalweg.torch.lane import Conventions, require_shape
 from thalweg.torch.plan import Plan, require_steppable
-from thalweg.torch.ranks import Borrowed, device_of, enclosing_partition
+from thalweg.torch.ranks import Borrowed, device_of
 from thalweg.torch.stepping import hooked
 from thalweg.torch.transfers import is_capturing
 from thalweg.torch.tuning import (
@@ -54,7 +54,10 @@ class RuleOptimizer(torch.optim.Optimizer):
         `fused=False`. On a GPU, `fused=True` or `capturable=True` selects the Triton kernel.
     """
 
+    _plan: Plan[Any] | None
+    _lock: threading.Lock
     _is_showing_average: bool
+    _may_be_wrapped = False
     _state_names: ClassVar[Mapping[str, str]] = {}
     _never_loaded: ClassVar[tuple[str, ...]] = (*PATHS, SCHEDULES)
 
@@ -68,7 +71,8 @@ class RuleOptimizer(torch.optim.Optimizer):
         if unknown := options.keys() - defaults.keys():
             raise TypeError(f"{type(self).__name__} has no setting {min(unknown)!r}")
         self._schedules, self._skips = Schedules(), Skips("skip")
-        self._partition = Borrowed(process_group or enclosing_partition())
+        self._partition = Borrowed(process_group)
+        self._may_be_wrapped = process_group is None and zero.watch(self)
         self._forget()
         super().__init__(params, defaults | options)
 
@@ -100,6 +104,10 @@ class RuleOptimizer(torch.optim.Optimizer):
         with self._lock:
             if self._is_showing_average:
                 raise RuntimeError("step() was called inside averaged()")
+            if self._may_be_wrapped:
+                self._may_be_wrapped = False
+                if (ranks := zero.group_of(self)) is not None:
+                    self._partition, self._plan = Borrowed(ranks), None
             plan = self._plan
             try:
                 if plan is None or not plan.take(self.param_groups, self.state):
@@ -150,7 +158,7 @@ class RuleOptimizer(torch.optim.Optimizer):
         return Conventions(self._state_names, visits_rows=False)
 
     def _forget(self) -> None:
-        self._plan: Plan[Any] | None = None
+        self._plan = None
         self._lock, self._is_showing_average = threading.Lock(), False
 
     def _tuning(self, group: ParamGroup) -> Tuning:

@@ -13,8 +13,10 @@ from torch.autograd.graph import increment_version
 
 from thalweg.kernels.records import CHANGED
 from thalweg.kernels.rows import summed
-from thalweg.kernels.sweep import Sweep, Table
-from thalweg.torch.binder import Binder, can_bind
+from thalweg.kernels.sweep import make_sweep
+from thalweg.kernels.table import Table
+from thalweg.torch.binder import ROUTINES, Binder, can_bind
+from thalweg.torch.internals import entries
 from thalweg.torch.lane import Lane, outside, require_memory, require_shape
 from thalweg.torch.tensors import (
     dense_strides,
@@ -59,9 +61,7 @@ class TableLane(Lane):
         self._moving = self.params
         self._binder: Binder | None = None
         is_plain = not (self._is_distributed or self._staged or any(x.is_complex() for x in xs))
-        if is_plain and can_bind(xs[0]):
-            cells, dtype = self._gradient_cells, self.kind.gradient_dtype
-            self._binder = Binder(xs, self.entries, self._keys, dtype, cells)
+        self._awaits_binder = is_plain and can_bind(xs[0])
         self._bind: Callable[[], int] | None = None
         """Set while the last gradients needed no staging."""
 
@@ -153,6 +153,13 @@ class TableLane(Lane):
         self._held = [*ready, *indices]
         self._gradient_cells[:] = [0 if g is None else _address(g) for g in ready]
         self._table_changed()
+        if self._awaits_binder and ROUTINES.compiled():
+            self._awaits_binder, cells, dtype = (
+                False,
+                self._gradient_cells,
+                self.kind.gradient_dtype,
+            )
+            self._binder = Binder(self.params, self.entries, self._keys, dtype, cells)
         if self._binder and all(map(is_, ready, grads)):
             self._binder.expect(grads)
             self._bind = self._binder.bind
@@ -160,7 +167,7 @@ class TableLane(Lane):
 
     def _visit_rows(self, row: int, grad: Tensor) -> tuple[Tensor, Tensor, NDArray[np.int64]]:
         grad = grad.detach().to_sparse_coo()
-        visited, values = grad._indices(), grad._values()
+        visited, values = entries(grad)
         lengths = grad.shape[: len(visited)]
         try:
             indices = np.ravel_multi_index(tuple(visited.numpy()), lengths)
@@ -180,8 +187,8 @@ class KernelLane(TableLane):
 
     def _compile(self) -> NDArray[np.float64]:
         dials = self.tuning.dials.array
-        self._measure = Sweep(self.formula.measure(), self.table, dials, enlist)
-        self._update = Sweep(self.formula.update(), self.table, dials, enlist, flush=True)
+        self._measure = make_sweep(self.formula.measure(), self.table, dials, enlist)
+        self._update = make_sweep(self.formula.update(), self.table, dials, enlist, flush=True)
         self._largest_slot = int(self.formula.scales)
         return self._update.carried
 

@@ -10,9 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from thalweg.kernels import foreach
 from thalweg.kernels.interpret import compute, evaluate
 from thalweg.kernels.rounding import HALVES, noise, rounded
+from thalweg.torch.foreach import run
+from thalweg.torch.internals import foreach, split_like
 from thalweg.torch.lane import Lane, coalesced
 from thalweg.torch.tensors import local, local_gradient, reals
 
@@ -56,12 +57,12 @@ class TensorLane(Lane):
         grads = [grad for grad in self._grads.values() if grad.numel()]
         if not grads:
             return 0.0, 0.0
-        norms = list(torch._foreach_norm(grads, torch.inf))
+        norms = list(foreach("norm")(grads, torch.inf))
         if self.formula.scales:
             if (unit := self.tuning.dials[".norm_unit"]) != 1:
                 grads = [grad.to(self._dtype) * unit for grad in grads]
             wide = torch.promote_types(self._dtype, grads[0].dtype)
-            norms += torch._foreach_norm(grads, 2, dtype=wide)
+            norms += foreach("norm")(grads, 2, dtype=wide)
         largest, lengths = np.split(np.array(torch.stack(norms).tolist()), [len(grads)])
         with np.errstate(over="ignore"):
             return float(lengths @ lengths), float(largest.max())
@@ -96,12 +97,14 @@ class TensorLane(Lane):
         flats = {
             i: self._flat(part) for i, part in enumerate(parts) if part[0].dtype != self._dtype
         }
-        columns = [_split(flats[i], part) if i in flats else part for i, part in enumerate(parts)]
-        foreach.run(program, shared, columns)
+        columns = [
+            split_like(flats[i], part) if i in flats else part for i, part in enumerate(parts)
+        ]
+        run(program, shared, columns)
         for i, _ in program.stores:
             if i in flats:
                 flat = _rounded(flats[i], program.columns[i].dtype, shared[program.carries[0]], i)
-                torch._foreach_copy_(parts[i], _split(flat, parts[i]))
+                foreach("copy_")(parts[i], split_like(flat, parts[i]))
             for row, whole, part in zip(rows, wholes[i], parts[i], strict=True):
                 if row in self._visited:
                     whole[tuple(self._visited[row])] = part
@@ -150,11 +153,6 @@ class _Smooth:
 
     def sqrt(self, x: Tensor) -> Tensor:
         return torch.where(x == 0, 0, torch.where(x == 0, 1, x).sqrt())
-
-
-def _split(flat: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
-    pieces = flat.split([tensor.numel() for tensor in like])
-    return [piece.view(tensor.shape) for piece, tensor in zip(pieces, like, strict=True)]
 
 
 def _rounded(flat: Tensor, dtype: str, step: float, column: int) -> Tensor:

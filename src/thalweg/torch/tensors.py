@@ -1,6 +1,5 @@
 """What the optimizers need to know of a tensor, and the threads that they run on."""
 
-import ctypes
 import sys
 from typing import Any
 
@@ -8,12 +7,12 @@ import torch
 from torch import Tensor
 
 from thalweg.kernels import team
+from thalweg.torch.internals import LIBRARY, local_part
 
 _PLAIN = (Tensor, torch.nn.Parameter)
-LIBRARY = ctypes.CDLL(torch._C.__file__)  # a lookup here also searches the libraries that it loads
 enlist = (
     team.openmp(LIBRARY, torch.get_num_threads)
-    if hasattr(LIBRARY, "GOMP_parallel")
+    if LIBRARY and hasattr(LIBRARY, "GOMP_parallel")
     else team.enlist
 )
 
@@ -27,7 +26,7 @@ def is_distributed(tensor: Any) -> bool:
 def local(tensor: Any) -> Tensor:
     """This rank's part of a tensor."""
     if type(tensor) not in _PLAIN and is_distributed(tensor):
-        return tensor._local_tensor  # type: ignore[no-any-return]
+        return local_part(tensor)
     return tensor  # type: ignore[no-any-return]
 
 

@@ -7,8 +7,8 @@ the table, and its place in that row. Nothing here checks an address.
 import triton
 import triton.language as tl
 
-from thalweg.kernels import sweep
 from thalweg.kernels.gpu.arithmetic import evaluate, real
+from thalweg.kernels.table import HEAD
 
 BLOCK = tl.constexpr(1024)
 _PIECE = tl.constexpr(256)
@@ -21,7 +21,7 @@ GIVEN = (*DECIDED[3:], "load", "squares", "tiny squares", "scale")
 OUTCOME = ("total", "clip", "share", "admits")
 """The settings and the carried numbers of the program that `decide` runs."""
 
-_HEAD, _GO, _DECIDED = tl.constexpr(sweep.HEAD), tl.constexpr(2), tl.constexpr(len(DECIDED))
+_HEAD, _GO, _DECIDED = tl.constexpr(HEAD), tl.constexpr(2), tl.constexpr(len(DECIDED))
 
 
 @triton.jit

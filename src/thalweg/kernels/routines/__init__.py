@@ -1,1 +1,1 @@
-"""Routines on raw memory, which Numba compiles when the cache of kernels lacks them."""
+"""Routines on raw memory. Numba compiles those that each module names in `__all__`."""

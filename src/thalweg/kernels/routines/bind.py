@@ -5,21 +5,22 @@ In Python this costs a microsecond for each array, which is more than a small ar
 
 import ctypes
 
-from thalweg.kernels.records import (
+from thalweg.kernels.layout import (
     ALIGNED,
+    LOW_HALF,
     OBJECT_HEADER,
+    TUPLE_ITEMS,
     WRITABLE,
     ArrayHeader,
-    Binding,
-    Bindings,
-    Sequel,
 )
+from thalweg.kernels.records import Binding, Bindings, Sequel
 from thalweg.kernels.routines.machine import call, doubles, words
+
+__all__ = ["bind"]
 
 _bindings, _binding, _header = Bindings.from_address, Binding.from_address, ArrayHeader.from_address
 _sequel = Sequel.from_address
 _BINDING_SIZE, _SEQUEL_SIZE = ctypes.sizeof(Binding), ctypes.sizeof(Sequel)
-_LOW_HALF = 0xFFFFFFFF
 
 
 def bind(address: int, arrays: int) -> int:
@@ -30,12 +31,12 @@ def bind(address: int, arrays: int) -> int:
     spans = words(bindings.spans)
     for i in range(bindings.count):
         binding = _binding(bindings.first + i * _BINDING_SIZE)
-        item = words(arrays + bindings.items_offset)[i]
+        item = words(arrays + TUPLE_ITEMS)[i]
         if words(item + OBJECT_HEADER)[-1] != bindings.array_type:
             return 0
         array, template = _header(item + OBJECT_HEADER), _header(binding.template + OBJECT_HEADER)
-        ndim = template.ndim & _LOW_HALF
-        if array.dtype != template.dtype or array.ndim & _LOW_HALF != ndim:
+        ndim = template.ndim & LOW_HALF
+        if array.dtype != template.dtype or array.ndim & LOW_HALF != ndim:
             return 0
         for axis in range(ndim):
             length = words(template.shape)[axis]

@@ -9,6 +9,8 @@ import ctypes
 from thalweg.kernels.records import CHANGED, MISFIT, SAME, Pin, Slot, TensorBindings
 from thalweg.kernels.routines.machine import ask, call, words
 
+__all__ = ["bind", "release"]
+
 _bindings, _pin, _slot = TensorBindings.from_address, Pin.from_address, Slot.from_address
 _PIN_SIZE, _SLOT_SIZE = ctypes.sizeof(Pin), ctypes.sizeof(Slot)
 _ANSWER, _HELD = TensorBindings.answer.offset, Slot.held.offset

@@ -3,6 +3,7 @@
 import ctypes
 import dis
 import functools
+import inspect
 import math
 from collections.abc import Sequence
 from types import FunctionType, ModuleType
@@ -79,6 +80,8 @@ def _compilable(value: Any) -> Any:
 @functools.cache
 def _compilable_function(function: Any) -> Any:
     function = _TWINS.get(function, function)
+    if isinstance(function, FunctionType):
+        function = inspect.unwrap(function)  # the loop behind `interpreted_as`
     record = getattr(function, "__self__", None)
     if isinstance(record, type) and issubclass(record, ctypes.Structure):
         return machine.view(record)

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from thalweg.kernels.records import CHAIN_BLOCK, LINK_COLUMNS, LINK_SCRATCH, Chain, Frame, Link
+from thalweg.kernels.records import LINK_COLUMNS, LINK_SCRATCH, Chain, Frame, Link
 from thalweg.kernels.routines.portable import call, doubles, words
 
 _frame, _chain, _link = Frame.from_address, Chain.from_address, Link.from_address
@@ -11,8 +11,8 @@ _FIRST, _LINK_SIZE, _REGISTERS = ctypes.sizeof(Chain), ctypes.sizeof(Link), Link
 
 def block(address: int, number: int) -> int:
     frame = _frame(address)
-    chain, at = _chain(frame.chain), number * CHAIN_BLOCK
-    count = CHAIN_BLOCK if at + CHAIN_BLOCK < frame.size else frame.size - at
+    chain, at = _chain(frame.chain), number * frame.block_size
+    count = frame.block_size if at + frame.block_size < frame.size else frame.size - at
     partials = frame.partials + number * chain.totals * 8
     for slot in range(chain.totals):
         words(partials)[slot] = 0
@@ -37,7 +37,7 @@ def run(address: int, chain_address: int) -> int:
                 words(scratch)[column] = words(address + words(place + _REGISTERS)[column])[0]
             call(link.prepare, address + link.settings, 0, scratch + LINK_COLUMNS * 8)
 
-    blocks = (frame.size + CHAIN_BLOCK - 1) // CHAIN_BLOCK
+    blocks = (frame.size + frame.block_size - 1) // frame.block_size
     if frame.threads > 1:
         call(frame.share, frame.board, frame.block, address, blocks, frame.threads)
     else:

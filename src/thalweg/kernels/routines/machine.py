@@ -4,7 +4,6 @@ An address is a plain integer throughout.
 """
 
 import ctypes
-import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -16,9 +15,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
-_X86 = platform.machine().lower() in ("x86_64", "amd64")
-_FLUSH_TO_ZERO = 0x8000
+from thalweg.kernels.native import host
+
+_I64 = ir.IntType(64)
 
 
 def _primitive(result: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -70,11 +69,6 @@ def _word(build: Any, address: Any) -> Any:
     return build.inttoptr(address, _I64.as_pointer())
 
 
-def _call_named(build: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return build.call(cgutils.get_or_insert_function(build.module, kind, name), arguments)
-
-
 @_integer
 def call(build: Any, function: Any, *arguments: Any) -> None:
     """Call the C function at an address, for its effects."""
@@ -108,35 +102,8 @@ def replace_if(build: Any, address: Any, expected: Any, new: Any) -> Any:
 
 
 @_integer
-def acquire(build: Any, lock: Any) -> None:
-    """Sleep on one of Python's portable locks, which need no interpreter."""
-    _call_named(build, "PyThread_acquire_lock", _I32, lock, _I32(1))
-
-
-@_integer
-def release(build: Any, lock: Any) -> None:
-    _call_named(build, "PyThread_release_lock", ir.VoidType(), lock)
-
-
-@_integer
 def pause(build: Any, _: Any) -> None:
     """Idle for some tens of cycles."""
-    if _X86:
-        _call_named(build, "llvm.x86.sse2.pause", ir.VoidType())
-
-
-@_integer
-def flush_subnormals(build: Any, wanted: Any) -> Any:
-    """Set whether this thread rounds subnormal results to zero, and return what was set before.
-
-    Only x86 processors slow down on subnormal numbers.
-    """
-    if not _X86:
-        return wanted
-    control = cgutils.alloca_once(build, _I32)
-    _call_named(build, "llvm.x86.sse.stmxcsr", ir.VoidType(), control)
-    before = build.load(control)
-    flag = build.select(build.icmp_signed("!=", wanted, _I64(0)), _I32(_FLUSH_TO_ZERO), _I32(0))
-    build.store(build.or_(build.and_(before, _I32(~_FLUSH_TO_ZERO)), flag), control)
-    _call_named(build, "llvm.x86.sse.ldmxcsr", ir.VoidType(), control)
-    return build.zext(build.and_(before, _I32(_FLUSH_TO_ZERO)), _I64)
+    if host().is_x86:
+        kind = ir.FunctionType(ir.VoidType(), [])
+        build.call(cgutils.get_or_insert_function(build.module, kind, "llvm.x86.sse2.pause"), [])

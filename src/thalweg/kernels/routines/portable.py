@@ -5,12 +5,19 @@
 
 import ctypes
 import functools
-from typing import Any
+import itertools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-_ENDLESS = 2**40
+Routine = TypeVar("Routine", bound=Callable[..., Any])
+
+_ENDLESS = sys.maxsize // 16
+_stand_ins = itertools.count(-1, -1)
+_functions: dict[int, Callable[..., Any]] = {}
 
 
 def _pointer(kind: Any) -> Any:
@@ -21,8 +28,12 @@ words, doubles = _pointer(ctypes.c_int64), _pointer(ctypes.c_double)
 singles, integers, flags = map(_pointer, (ctypes.c_float, ctypes.c_int32, ctypes.c_int8))
 
 
+real = np.float64
+"""A number that divides by zero as compiled code does, where a Python float would raise."""
+
+
 def vector(address: int, size: int) -> NDArray[np.float64]:
-    """Its items are NumPy scalars, which divide by zero as compiled code does."""
+    """Its items are `real`."""
     return np.frombuffer(doubles(address), np.float64, size)
 
 
@@ -32,9 +43,18 @@ def matrix(address: int, rows: int, columns: int) -> NDArray[np.float64]:
 
 def call(function: int, *arguments: int) -> None:
     """Call the C function at an address, for its effects."""
-    _callable(function, len(arguments))(*arguments)
+    if function not in _functions:
+        _functions[function] = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(arguments))(function)
+    _functions[function](*arguments)
 
 
-@functools.cache
-def _callable(function: int, arguments: int) -> Any:
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(function)
+def stand_in(function: Callable[..., Any]) -> int:
+    """An address at which `call` finds a Python function. No compiled routine may be given it."""
+    address = next(_stand_ins)
+    _functions[address] = function
+    return address
+
+
+def interpreted_as(vectorised: Callable[..., Any]) -> Callable[[Routine], Routine]:
+    """For a loop that would be too slow in Python: NumPy's way to the same bits."""
+    return lambda loop: functools.wraps(loop)(vectorised)  # type: ignore[return-value]

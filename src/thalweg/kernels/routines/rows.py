@@ -4,6 +4,8 @@ from typing import Any
 
 from thalweg.kernels.routines.portable import doubles, singles, words
 
+__all__ = ["add", "number"]
+
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
 

@@ -4,7 +4,9 @@ import ctypes
 
 from thalweg.kernels.records import BLOCK, TOTALS, Entry, Job
 from thalweg.kernels.routines.chain import fold
-from thalweg.kernels.routines.machine import call, flush_subnormals, words
+from thalweg.kernels.routines.portable import call, words
+
+__all__ = ["block", "run"]
 
 _job, _entry = Job.from_address, Entry.from_address
 _HEAD = ctypes.sizeof(Entry)
@@ -29,7 +31,6 @@ def block(address: int, number: int) -> int:
         else:
             array = middle + 1
 
-    flushed = flush_subnormals(job.flush)
     while position < stop:
         head = job.table + array * job.table_stride
         entry = _entry(head)
@@ -47,7 +48,6 @@ def block(address: int, number: int) -> int:
         shared = job.shared + array * job.shared_stride
         call(job.loop, head + _HEAD, at, packed_at, count, shared, partials)
         position += count
-    flush_subnormals(flushed)
     return 0
 
 
@@ -69,7 +69,7 @@ def run(address: int) -> int:
         call(job.share, job.board, job.block, address, blocks, job.threads)
     else:
         for number in range(blocks):
-            call(job.block, address, number)
+            block(address, number)
 
     fold(job.totals, job.partials, job.sums, job.peaks, blocks, TOTALS)
     return 0

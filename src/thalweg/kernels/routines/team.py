@@ -7,16 +7,16 @@ that worker's blocks itself.
 
 from thalweg.kernels.records import IDLE, OFFERED, SEAT_STRIDE, TAKEN, Board, Seat
 from thalweg.kernels.routines.machine import (
-    acquire,
     ask,
     atomic_add,
     atomic_read,
     call,
     pause,
-    release,
     replace_if,
     words,
 )
+
+__all__ = ["join", "serve", "share"]
 
 _board, _seat = Board.from_address, Seat.from_address
 _STATE, _WAKE, _DONE = Seat.state.offset, Seat.wake.offset, Seat.done.offset
@@ -24,18 +24,18 @@ _SPINS = 2000
 """Some tens of microseconds: enough to bridge the passes of a step, too few to slow the host."""
 
 
-def _post(semaphore: int) -> None:
+def _post(address: int, semaphore: int) -> None:
     if atomic_add(semaphore, 1) < 0:
-        release(words(semaphore)[1])
+        call(_board(address).release, words(semaphore)[1])
 
 
-def _wait(semaphore: int) -> None:
+def _wait(address: int, semaphore: int) -> None:
     spins = 0
     while spins < _SPINS and atomic_read(semaphore) <= 0:
         spins += 1
         pause(0)
     if atomic_add(semaphore, -1) <= 0:
-        acquire(words(semaphore)[1])
+        call(_board(address).acquire, words(semaphore)[1], 1)
 
 
 def _work(address: int, first_seat: int) -> None:
@@ -54,11 +54,11 @@ def _work(address: int, first_seat: int) -> None:
 def serve(seat: int) -> int:
     """The life of a worker thread."""
     while _seat(seat).board:
-        _wait(seat + _WAKE)
+        _wait(_seat(seat).board, seat + _WAKE)
         if replace_if(seat + _STATE, OFFERED, TAKEN):
             _work(_seat(seat).board, seat)
             replace_if(seat + _STATE, TAKEN, IDLE)
-            _post(seat + _DONE)
+            _post(_seat(seat).board, seat + _DONE)
     return 0
 
 
@@ -98,9 +98,9 @@ def _lead(address: int, threads: int) -> None:
         worker = own + i * SEAT_STRIDE
         replace_if(worker + _STATE, IDLE, OFFERED)
         if atomic_read(worker + _WAKE) <= 0:
-            _post(worker + _WAKE)
+            _post(address, worker + _WAKE)
     _work(address, own)
     for i in range(1, threads):
         worker = own + i * SEAT_STRIDE
         if not replace_if(worker + _STATE, OFFERED, IDLE):
-            _wait(worker + _DONE)
+            _wait(address, worker + _DONE)

@@ -7,7 +7,7 @@ rest. `projections` are the history's products with the projected gradient.
 import math
 
 from thalweg.kernels.routines.chain import run
-from thalweg.kernels.routines.portable import doubles, matrix, vector, words
+from thalweg.kernels.routines.portable import doubles, matrix, real, vector, words
 from thalweg.quasi_newton.frame import PRODUCTS, State
 from thalweg.quasi_newton.recursion import weights
 
@@ -76,9 +76,8 @@ def aim(address: int) -> bool:
     out, projections = doubles(state.weights), vector(state.projections, width)
     for k in range(width):
         out[k] = 0.0
-    weights(
-        matrix(state.gram, width, width), projections, state.newest, state.count, state.scale, out
-    )
+    gram, scale = matrix(state.gram, width, width), real(state.scale)
+    weights(gram, projections, state.newest, state.count, scale, out)
     run(address, state.combine)
     if state.clipped == 0:  # the model's own minimum is in the box
         return True

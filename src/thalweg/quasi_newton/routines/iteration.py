@@ -1,14 +1,13 @@
 """Drive the line search over the passes, and return to Python only for the objective.
 
-`copy` and `gradient` are the identities of NumPy arrays: where to write the next trial point for
-the objective, and the gradient that it returned, or 0 if there is none.
+`copy` and `gradient` are addresses: where to write the next trial point for the objective, and the
+gradient that it returned, or 0 if there is none.
 """
 
 import math
 
-from thalweg.kernels.records import OBJECT_HEADER
 from thalweg.kernels.routines.chain import block, run
-from thalweg.kernels.routines.portable import doubles, words
+from thalweg.kernels.routines.portable import doubles
 from thalweg.quasi_newton.frame import AIM, COMBINE, EVALUATE, FAILED, MOVED, NEEDS_BOX, State
 from thalweg.quasi_newton.line_search import (
     Sample,
@@ -36,7 +35,7 @@ def start(address: int, direction: int, copy: int) -> int:
     state = _state(address)
     if direction == COMBINE:
         run(address, state.combine)
-    state.copy, state.longest, state.trials = words(copy + OBJECT_HEADER)[0], math.inf, 0
+    state.copy, state.longest, state.trials = copy, math.inf, 0
     if not -math.inf < state.slope < 0:
         return FAILED
     _keep(address, begin(Wolfe(state.c1, state.c2), state.value, state.slope, state.noise, 1.0))
@@ -46,9 +45,9 @@ def start(address: int, direction: int, copy: int) -> int:
 def respond(address: int, gradient: int, copy: int) -> int:
     """Take in `trial_value` and the gradient, and move there or place another trial."""
     state, slope = _state(address), math.nan
-    state.copy = words(copy + OBJECT_HEADER)[0]
+    state.copy = copy
     if gradient:
-        state.trial_g = words(gradient + OBJECT_HEADER)[0]
+        state.trial_g = gradient
         run(address, state.measure)
         slope = state.trial_slope
     search, trial = _recall(address), Sample(state.step, state.trial_value, slope)

@@ -12,7 +12,7 @@ block, so they factor as U D Uᵀ, with U unit lower triangular, without pivotin
 
 from typing import Any
 
-from thalweg.kernels.routines.portable import matrix, words
+from thalweg.kernels.routines.portable import interpreted_as, matrix, words
 from thalweg.quasi_newton.frame import State
 
 _state = State.from_address
@@ -53,13 +53,25 @@ def factor(address: int, over_free: bool) -> bool:
         pivot = a[j, j]
         if not (pivot < 0 if j < count else pivot > 0):
             return False
-        for i in range(j + 1, 2 * count):
-            a[j, i] = a[i, j] / pivot  # Uᵀ takes the upper triangle
-        for i in range(j + 1, 2 * count):
-            weight = a[i, j]
-            for k in range(j + 1, i + 1):
-                a[i, k] -= weight * a[j, k]
+        _eliminate(a, j, 2 * count)
     return True
+
+
+def _eliminate_at_once(a: Any, j: int, size: int) -> None:
+    column, rest = a[j + 1 : size, j], slice(j + 1, size)
+    a[j, rest] = row = column / a[j, j]
+    a[rest, rest] -= column[:, None] * row  # what this leaves above the diagonal is never read
+
+
+@interpreted_as(_eliminate_at_once)
+def _eliminate(a: Any, j: int, size: int) -> None:
+    pivot = a[j, j]
+    for i in range(j + 1, size):
+        a[j, i] = a[i, j] / pivot  # Uᵀ takes the upper triangle
+    for i in range(j + 1, size):
+        weight = a[i, j]
+        for k in range(j + 1, i + 1):
+            a[i, k] -= weight * a[j, k]
 
 
 def solve_lower(factors: Any, size: int, v: Any) -> None:

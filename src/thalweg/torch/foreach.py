@@ -15,6 +15,7 @@ import torch
 
 from thalweg.kernels.interpret import compute
 from thalweg.kernels.trace import Node, Program
+from thalweg.torch.internals import foreach
 
 Tensors: TypeAlias = Sequence[torch.Tensor]
 
@@ -91,7 +92,7 @@ class _Run:
                     (columns[column], result if self._is_spare(result) else _copy(result))
                 )
         for target, result in copies:
-            torch._foreach_copy_(list(target), list(result))
+            foreach("copy_")(list(target), list(result))
 
     def _take(self, i: int) -> _Sum:
         if i in self._shared:
@@ -175,7 +176,9 @@ class _Run:
             term = rest.pop(0)
             factor = float(term.weight / weight)
             if term.op:
-                total = self._apply(_ACCUMULATE[term.op], total, term.a, term.b, factor, later=rest)
+                total = self._apply(
+                    _ACCUMULATE[term.op], total, term.a, term.b, value=factor, later=rest
+                )
             else:
                 total = self._apply("add", total, term.a, alpha=factor, later=rest)
         if value.constant:
@@ -191,8 +194,8 @@ class _Run:
         ]
         is_needed = any(tensors is term.a or tensors is term.b for term in needed)
         if is_needed or not (tensors is self._target or self._is_spare(tensors)):
-            return getattr(torch, f"_foreach_{name}")(tensors, *more, **options)  # type: ignore[no-any-return]
-        getattr(torch, f"_foreach_{name}_")(tensors, *more, **options)
+            return foreach(name)(tensors, *more, **options)  # type: ignore[no-any-return]
+        foreach(f"{name}_")(tensors, *more, **options)
         return tensors
 
     def _is_spare(self, tensors: Tensors) -> bool:
@@ -207,4 +210,4 @@ def _is_free(value: _Sum) -> bool:
 
 
 def _copy(tensors: Tensors) -> Tensors:
-    return torch._foreach_mul(list(tensors), 1)
+    return foreach("mul")(list(tensors), 1)  # type: ignore[no-any-return]

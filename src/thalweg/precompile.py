@@ -1,0 +1,10 @@
+"""Wait for the compiler, for an image that is being built or a job that is being timed."""
+
+from thalweg.kernels import binder, rows, sweep, team
+from thalweg.quasi_newton import limited, vectors
+
+
+def precompile() -> bool:
+    """Have all routines compiled, and link them. False if NumPy serves instead."""
+    every = sweep.ROUTINES, team.ROUTINES, binder.ROUTINES, rows.ROUTINES
+    return all(routines.wait() for routines in (*every, vectors.ROUTINES, limited.BOX_ROUTINES))

@@ -1,0 +1,44 @@
+"""Single elements of a run's vectors for compiled loops, and whole ones for their NumPy twins."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from thalweg.kernels.routines.portable import doubles, integers, singles, words
+from thalweg.quasi_newton.frame import State
+
+_BATCH = 1 << 18  # numbers
+
+
+def item(address: int, i: int, itemsize: int) -> float:
+    return doubles(address)[i] if itemsize == 8 else singles(address)[i]
+
+
+def whole(state: State, address: int) -> Any:
+    return np.frombuffer(doubles(address), f"f{state.itemsize}", state.size)
+
+
+def of_history(state: State, vectors: Any, variables: Any) -> Any:
+    """A row for each of these vectors of the history, and a column for each variable."""
+    return np.array([whole(state, words(state.history)[k])[variables] for k in vectors], float)
+
+
+def list_in_heap(state: State, is_chosen: Any) -> int:
+    chosen = np.flatnonzero(is_chosen)
+    listed(state, len(chosen))[:] = chosen
+    return len(chosen)
+
+
+def listed(state: State, count: int) -> Any:
+    return np.frombuffer(integers(state.heap), np.int32, count)
+
+
+def batches(variables: Any, numbers_each: int) -> Iterator[Any]:
+    size = max(1, _BATCH // numbers_each)
+    return (variables[start : start + size] for start in range(0, len(variables), size))
+
+
+def subtracted_in_turn(start: Any, terms: Any) -> Any:
+    """`start`, and what is left of it after each term along the last axis."""
+    return np.subtract.accumulate(np.concatenate([np.expand_dims(start, -1), terms], -1), -1)

@@ -1,0 +1,53 @@
+"""Find the ranks over which a `ZeroRedundancyOptimizer` has divided a model.
+
+It gives each rank some of the parameters, and does not say so to the class that it wraps. But its
+step comes before that one's, so a hook on all steps sees it in time. The hook is there only while
+some optimizer of a distributed job has yet to take its first step.
+"""
+
+import sys
+import weakref
+from typing import Any
+
+import torch.distributed as dist
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
+
+_groups: weakref.WeakKeyDictionary[Optimizer, Any] = weakref.WeakKeyDictionary()
+_hooks: list[RemovableHandle] = []
+
+
+def watch(optimizer: Optimizer) -> bool:
+    """Look out for a wrapper of this new optimizer. False if there can be none."""
+    if not ("torch.distributed.optim" in sys.modules and dist.is_available()):
+        return False
+    if not dist.is_initialized():
+        return False
+    _groups[optimizer] = None
+    if not _hooks:
+        _hooks.append(register_optimizer_step_pre_hook(_notice))
+    return True
+
+
+def group_of(optimizer: Optimizer) -> Any:
+    """At the first step of one that is watched: the process group of its wrapper, or None."""
+    group = _groups.pop(optimizer, None)
+    if _hooks and not _groups:
+        _hooks.pop().remove()
+    return group
+
+
+def _notice(outer: Any, *_: Any) -> None:
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    if isinstance(outer, ZeroRedundancyOptimizer):
+        try:
+            inner, group = outer.optim, outer.process_group
+        except AttributeError as error:
+            raise RuntimeError(
+                "this torch's ZeroRedundancyOptimizer does not show what it wraps, or over which "
+                "ranks; have it wrap functools.partial(<class>, process_group=...)"
+            ) from error
+        if inner in _groups:
+            _groups[inner] = group
