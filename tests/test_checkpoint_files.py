@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 from pathlib import Path
 
@@ -107,6 +108,7 @@ def test_other_files_are_refused(path):
     refused(path, "format 2, and this Thalweg reads format 1; upgrade")
     path.write_text("my notes\n")
     refused(path, "is no checkpoint")
+    path.unlink()
     tw.Optimizer(np.zeros(2), tw.Adam(0.1)).save(path)
     refused(path, "another function: Optimizer.save")
 
@@ -133,7 +135,7 @@ def test_bad_paths_fail_before_any_work(tmp_path):
     run = RUN | {"fun": pytest.fail}
     with pytest.raises(FileNotFoundError, match="no folder"):
         tw.minimize(**run, checkpoint=tmp_path / "absent" / "run")
-    with pytest.raises(IsADirectoryError):
+    with pytest.raises(PermissionError if os.name == "nt" else IsADirectoryError):
         tw.minimize(**run, checkpoint=tmp_path)
     with pytest.raises(TypeError, match="checkpoint must be the path"):
         tw.minimize(**run, checkpoint=True)
@@ -142,12 +144,13 @@ def test_bad_paths_fail_before_any_work(tmp_path):
 
 
 def test_a_link_is_followed_and_odd_names_work(tmp_path):
-    real, link = tmp_path / "r [1] é*.ckpt", tmp_path / "link"
-    link.symlink_to(real)
+    link = real = tmp_path / "r [1] é.ckpt"
+    if os.name == "posix":  # on Windows, links need a privilege
+        (link := tmp_path / "link").symlink_to(real)
     for steps in (2, 4):
         tw.minimize(**RUN | {"max_steps": steps}, checkpoint=str(link))
     assert tw.read_checkpoint(real)["step"] == 4
-    assert sorted(tmp_path.iterdir()) == [link, real]
+    assert set(tmp_path.iterdir()) == {link, real}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Ctrl-C, SIGKILL, errors and a full disk lose nothing."""
 
+import faulthandler
 import os
 import pickle
 import signal
@@ -116,6 +117,7 @@ def test_another_thread_can_keep_a_checkpoint(tmp_path):
     assert tw.read_checkpoint(tmp_path / "run")["step"] == 9
 
 
+@pytest.mark.skipif(os.name != "posix", reason="limits the size of files")
 def test_a_full_disk_leaves_the_last_checkpoint_whole(python, tmp_path):
     printed = python(
         f"""
@@ -141,3 +143,19 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(python, tmp_path):
 
 def test_killed_runs_resume_to_the_same_bits(tmp_path):
     assert survivors(4, tmp_path) == 4
+
+
+@pytest.mark.skipif(os.name != "posix", reason="faulthandler.register is missing")
+@pytest.mark.parametrize("name", ["SIGALRM", "SIGTERM", "SIGINT"])
+def test_a_handler_in_front_of_pythons_stays_during_a_run_and_after_it(name, tmp_path):
+    number, heard = getattr(signal, name), []
+    before = signal.signal(number, lambda *_: heard.append(1))
+    with (tmp_path / "dumps").open("w") as dumps:
+        faulthandler.register(number, dumps, all_threads=False, chain=True)
+        try:
+            tw.minimize(**RUN, callback=lambda run: run.step == 2 and signal.raise_signal(number))
+            signal.raise_signal(number)
+        finally:
+            faulthandler.unregister(number)
+            signal.signal(number, before)
+    assert (tmp_path / "dumps").read_text().count("most recent call first") == len(heard) == 2

@@ -20,6 +20,7 @@ LAYERS = [
     "rules",
     "schedules box",
     "ops settings snapshot loading",
+    "given",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
 

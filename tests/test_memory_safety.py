@@ -89,7 +89,7 @@ class Abuse(RuleBasedStateMachine):
     @rule(name=names, is_gradient=st.booleans(), fault=st.integers(0, 5))
     def offer_a_misfit(self, name, is_gradient, fault):
         x, grads = self.params[name], {k: np.ones_like(p) for k, p in self.params.items()}
-        misfits = [np.ones((*x.shape, 2), x.dtype), np.ones(x.size + 1, x.dtype), x.astype(object)]
+        misfits = [np.ones((*x.shape, 2), x.dtype), np.ones(x.size + 1, x.dtype), x.astype(str)]
         if not is_gradient:
             misfits += [read_only(x), np.ones(x.shape, "f2")]
             misfits += [as_strided(x, strides=(0,) * x.ndim)] * (x.size > 1)

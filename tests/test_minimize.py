@@ -270,7 +270,7 @@ def test_progress(monkeypatch, wanted, terminal, quiet_seconds, shown):
         ({"x0": [[1], [2, 3]]}, "x0 must be one array"),
         ({"bounds": [(0, 1), (3, 2)]}, "variable 1 are crossed"),
         ({"bounds": (1, 0)}, "crossed"),
-        ({"bounds": [(0, 1)]}, "x0 has 2 variables"),
+        ({"bounds": [(0, 1)] * 3}, "x0 has 2 variables"),
         ({"bounds": ([0, 0, 0], [1, 1, 1])}, r"Bounds\(lower, upper\)"),
         ({"bounds": tw.Bounds([0, 0, 0])}, r"lower bounds have shape \(3,\)"),
         ({"bounds": (0, np.nan)}, "upper bounds hold NaN"),

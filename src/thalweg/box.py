@@ -1,14 +1,19 @@
 """Bounds on the variables: as users give them, and as the methods use them."""
 
+import contextlib
 import math
-import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from thalweg.given import as_array
 from thalweg.ops import Real, where
+
+_FORMS = (
+    "bounds must be two numbers, a (lower, upper) pair for each variable, or Bounds(lower, upper)"
+)
 
 
 class Bounds(NamedTuple):
@@ -96,29 +101,73 @@ def _split(bounds: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
         return bounds
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
         return bounds.lb, bounds.ub
-    forms = "bounds must be two numbers, a (lower, upper) pair for each variable, or Bounds"
-    try:
-        items = bounds if isinstance(bounds, np.ndarray) else list(bounds)
-        pairs = np.asarray(items)
-    except (TypeError, ValueError):
-        raise ValueError(f"{forms}(lower, upper)") from None
-    if pairs.shape == (2,):
-        return pairs[0], pairs[1]
-    if pairs.shape not in ((math.prod(shape), 2), (*shape, 2)):
+    size, pairs = math.prod(shape), _pairs(bounds, math.prod(shape))
+    if pairs.shape in ((2,), (1, 2)):
+        return pairs[..., 0], pairs[..., 1]
+    if pairs.shape not in ((size, 2), (*shape, 2)):
         raise ValueError(
-            f"{forms}(lower, upper); x0 has {math.prod(shape)} variables, "
-            f"and the bounds have shape {pairs.shape}"
+            f"{_FORMS}; x0 has {size} variables, and the bounds have shape {pairs.shape}"
         )
+    if pairs.shape == (2, 2):
+        _refuse_two_readings(bounds, pairs)
     return pairs[..., 0], pairs[..., 1]
+
+
+def _pairs(bounds: Any, size: int) -> NDArray[Any]:
+    if isinstance(bounds, Mapping):
+        if strays := [key for key in bounds if key not in range(size)]:
+            raise ValueError(
+                f"a dict of bounds has the numbers of variables as its keys, from 0 to {size - 1}, "
+                f"not {strays[0]!r}"
+            )
+        bounds = [bounds.get(i, (None, None)) for i in range(size)]
+    if isinstance(bounds, Set | str):  # whose order means nothing
+        raise ValueError(_FORMS)
+    try:
+        is_table = getattr(bounds, "ndim", 1) > 1  # iterating a DataFrame gives its labels
+        items = bounds if is_table else list(bounds)
+        with contextlib.suppress(ValueError):  # ragged, if only some of the numbers are arrays
+            if (pairs := as_array(items)).shape[-1:] == (2,):
+                return pairs
+        return as_array(_unwrapped(items))
+    except (TypeError, ValueError):
+        raise ValueError(_FORMS) from None
+
+
+def _unwrapped(items: Any) -> Any:
+    """With numbers in place of the arrays that hold one."""
+    if isinstance(items, np.ndarray) and items.size == 1:
+        return as_array(items).item()
+    return list(map(_unwrapped, items)) if isinstance(items, list | tuple | np.ndarray) else items
+
+
+def _refuse_two_readings(bounds: Any, pairs: NDArray[Any]) -> None:
+    """For two variables, (lowers, uppers), as `curve_fit` takes them, has the shape of two pairs.
+
+    It is suspected if it is written as that usually is, or if the pairs would fix a variable.
+    """
+    is_sequence = isinstance(bounds, list | tuple)
+    are_tuples = is_sequence and all(isinstance(item, tuple) for item in bounds)
+    if isinstance(bounds, Mapping) or (are_tuples and isinstance(bounds, list)):
+        return
+    (a, b), (c, d) = pairs.tolist()
+    is_suspect = (isinstance(bounds, tuple) and not are_tuples) or any(
+        low == high and low is not None for low, high in ((a, b), (c, d))
+    )
+    lowers, uppers = _side([a, b], "lower", -math.inf, (2,)), _side([c, d], "upper", math.inf, (2,))
+    if is_suspect and (lowers < uppers).all() and lowers[1] != uppers[0]:
+        raise ValueError(
+            f"these bounds can be read in two ways. For a pair for each variable, write "
+            f"{[(a, b), (c, d)]}; for the lower bounds and then the upper ones, write "
+            f"Bounds({[a, b]}, {[c, d]})"
+        )
 
 
 def _side(values: Any, name: str, absent: float, shape: tuple[int, ...]) -> NDArray[Any]:
     """One side of the box, as one number or a flat vector."""
-    side = np.asarray(values)
+    side = as_array(values)
     if side.dtype == object:
-        side = np.where(np.equal(side, None), absent, side)  # type: ignore[call-overload]
-        if all(isinstance(value, numbers.Real) for value in side.flat):
-            side = side.astype(float)
+        side = as_array(np.where(np.equal(side, None), absent, side))  # type: ignore[call-overload]
     if side.dtype.kind not in "fiu":
         raise TypeError(f"the {name} bounds must be real numbers or None, not {side.dtype}")
     if np.isnan(side).any():

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import OptimizeResult, OptimizeWarning
 from scipy.sparse.linalg import LinearOperator
 
+from thalweg.box import Bounds
 from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.quasi_newton.limited import InverseHessian
 from thalweg.rules import Adam
@@ -125,8 +126,7 @@ def _minimize(
         type(fun).__name__ == "MemoizeJac"
     ):  # SciPy's wrapper for jac=True, which copies and compares
         fun, jac = fun.fun, True
-    if isinstance(bounds, list | tuple) and len(bounds) == 1:
-        bounds = bounds[0]  # SciPy lends a lone pair to every variable
+    bounds = _as_pairs(bounds)
     gtol = NON_NEGATIVE.or_none("gtol", tol if gtol is None else gtol)
     if gtol is not None:  # enough for the largest component to keep any norm within gtol
         gtol /= x0.size ** (1 / _NORM("norm", norm))
@@ -162,6 +162,17 @@ def _minimize(
     if return_all:
         found["allvecs"] = path
     return OptimizeResult(found, success=success, status=0 if success else _STATUS[result.reason])
+
+
+def _as_pairs(bounds: Any) -> Any:
+    """SciPy reads two rows as two pairs. That is doubted only where it would fix both variables."""
+    match bounds.tolist() if isinstance(bounds, np.ndarray) else bounds:
+        case Bounds():
+            return bounds
+        case [first, second] if np.iterable(first) and np.iterable(second):
+            pairs = [tuple(first), tuple(second)]
+            return bounds if all(pair[:1] == pair[1:] for pair in pairs) else pairs
+    return bounds
 
 
 def _adapted(callback: Callable[..., Any]) -> Callable[[Run], None]:

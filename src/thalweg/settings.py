@@ -9,6 +9,8 @@ from typing import Any, dataclass_transform
 
 import numpy as np
 
+from thalweg.given import as_array
+
 
 @dataclasses.dataclass(frozen=True)
 class Range:
@@ -20,8 +22,8 @@ class Range:
 
     def __call__(self, name: str, value: Any) -> Any:
         """`value` as a Python number, or an error that names the setting."""
-        if getattr(value, "shape", None) == ():
-            value = value.item()
+        if type(value) not in (float, int):
+            value = _as_number(value)
         if type(value) is not float and (
             isinstance(value, bool) or not isinstance(value, numbers.Real)
         ):
@@ -34,6 +36,14 @@ class Range:
     def or_none(self, name: str, value: Any) -> Any:
         """As a call, but None passes."""
         return None if value is None else self(name, value)
+
+
+def _as_number(value: Any) -> Any:
+    """A Python number, from any other kind of one."""
+    if getattr(value, "shape", None) == () and not isinstance(value, np.ndarray):
+        return value.item()
+    is_one = hasattr(value, "__float__") and np.ndim(value) == 0
+    return as_array(value).item() if is_one else value
 
 
 FINITE = Range("a finite number", math.isfinite)

@@ -128,3 +128,12 @@ def test_hooks_see_the_whole_state():
     optimizer.register_load_state_dict_post_hook(lambda o: seen.append(len(o.state)))
     optimizer.load_state_dict(optimizer.state_dict())
     assert seen == [3, 3]
+
+
+def test_another_jobs_checkpoint_leaves_the_parameters_alone(tmp_path):
+    x = torch.zeros(2, requires_grad=True)
+    optim.minimize(lambda: (x - 1).square().sum(), x, checkpoint=tmp_path / "run")
+    x = torch.full((2,), 7.0, requires_grad=True)
+    with pytest.raises(tw.CheckpointError, match="another job"):
+        optim.minimize(lambda: (x - 2).square().sum(), x, checkpoint=tmp_path / "run")
+    assert x.tolist() == [7, 7]

@@ -1,7 +1,7 @@
 """The two passes of a step, traced for one rule and one kind of array."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 
 import numpy as np
@@ -71,12 +71,14 @@ class Formula:
                 stores[name] = rounded(tracer, tracer.lift(stores[name]), dtype, word, i)
         return tracer.program(stores, carries, sums, peaks)
 
-    def _trace_measure(self, tracer: Tracer, more_peaks: Sequence[Real] = ()) -> Program:
+    def _trace_measure(
+        self, tracer: Tracer, more_peaks: Sequence[Real] = (), stores: Mapping[str, Real] = {}
+    ) -> Program:
         g, sums = tracer.load(".g"), []
         if self.scales:
             scaled = g * tracer.setting(".norm_unit")
             sums.append(scaled * scaled)
-        return tracer.program(sums=sums, peaks=[g, *more_peaks])
+        return tracer.program(stores, sums=sums, peaks=[g, *more_peaks])
 
     def _trace_rule(self, tracer: Tracer) -> tuple[Real, dict[str, Real], dict[str, Real]]:
         """The change to the parameter, the new arrays of state, and the new scalars."""

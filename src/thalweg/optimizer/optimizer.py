@@ -21,7 +21,10 @@ from thalweg.rules import RULES, Rule
 from thalweg.schedules import Hyper
 from thalweg.settings import by_name
 from thalweg.snapshot import resolved
-from thalweg.storage import file
+from thalweg.storage import file, lock
+from thalweg.storage.schedule_values import ScheduleValues
+
+_SECONDS_FOR_ANOTHER_SAVE = 60
 
 
 class Optimizer:
@@ -62,7 +65,7 @@ class Optimizer:
             for parameter in self._parameters:
                 parameter.state[AVERAGE][...] = parameter.array
         self._leaves = self._tree.quick_leaves()
-        self._skips = Skips(rule.nonfinite)
+        self._skips, self._schedules = Skips(rule.nonfinite), ScheduleValues([(rule, None)])
         self._clock = 0.0  # the sum of `log_kept` over the steps since all averages were current
         self._lagging = False
         self._lock = threading.Lock()
@@ -144,12 +147,18 @@ class Optimizer:
             self._restore(saved)
 
     def save(self, path: file.FilePath, **user: Any) -> None:
-        """Write the parameters, the state and any values of your own to a checkpoint."""
-        with self._lock:
+        """Write the parameters, the state and any values of your own to a checkpoint.
+
+        Of files that exist, only an empty one or another optimizer's checkpoint is replaced.
+        """
+        path, made_for = file.checked_path("path", path), self._made_for()
+        file.require_replaceable(path, made_for["function"])
+        with self._lock, lock.writing(path, _SECONDS_FOR_ANOTHER_SAVE):
             self._follow_params()
             params = {p.name: p.array for p in self._parameters}
             content = {"params": params, "optimizer": self._state(), "user": user}
-            file.write(path, {"made_for": self._made_for(), **content})
+            schedules = self._schedules.up_to(self.steps)
+            file.write(path, {"made_for": made_for, "schedules": schedules, **content})
 
     def load(self, path: file.FilePath) -> dict[str, Any]:
         """Set the parameters, in place, and the state from a checkpoint of the same method.
@@ -161,6 +170,7 @@ class Optimizer:
             self._follow_params()
             file.require_same(path, saved, self._made_for())
             with file.blaming(path):
+                self._schedules.require_same(path, saved, saved["optimizer"]["steps"])
                 params, user = saved["params"], dict(saved["user"])
                 require_like(params, {p.name: p.array for p in self._parameters}, "it")
                 self._restore(saved["optimizer"])

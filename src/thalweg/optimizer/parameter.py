@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.given import as_array
 from thalweg.kernels.binder import Expected
 from thalweg.kernels.memory import address
 from thalweg.kernels.rows import Rows
@@ -160,7 +161,7 @@ class Parameter:
         self.group.table.visit_rows(self.row, indices, width)
 
     def _numbers(self, gradient: Any, name: str) -> NDArray[Any]:
-        g = np.asarray(gradient)
+        g = as_array(gradient)
         if g.dtype.kind not in "fiu" + self.dtype.kind:
             raise TypeError(f"{name} must hold numbers that fit {self.dtype}, not {g.dtype}")
         return g

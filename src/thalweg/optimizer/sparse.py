@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.given import as_array
 from thalweg.kernels.rows import Rows, summed
 from thalweg.rules.options import toward
 
@@ -16,7 +17,7 @@ _FORGOTTEN = -800.0  # a logarithm whose exponential is zero
 def as_rows(gradient: Any, shape: tuple[int, ...], name: str) -> Rows | None:
     """The rows of a sparse gradient for an array of `shape`, or None for a dense gradient."""
     if isinstance(gradient, tuple) and len(gradient) == 2 and shape:
-        indices, values = map(np.asarray, gradient)
+        indices, values = map(as_array, gradient)
         is_dense = shape[0] == 2 and indices.shape == values.shape == shape[1:]
         return None if is_dense else _from_pair(indices, values, shape, name)
     sparse = sys.modules.get("scipy.sparse")

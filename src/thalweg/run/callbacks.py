@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
 from thalweg.run.history import COLUMNS
 from thalweg.run.objective import Objective
@@ -77,7 +78,8 @@ class Run:
         for name, value in values.items():
             if name in COLUMNS:
                 raise ValueError(f"the history has its own column {name!r}; choose another name")
-            array = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
+            is_foreign = hasattr(value, "tolist") and not isinstance(value, np.ndarray)
+            array = as_array(value.tolist() if is_foreign else value)  # type: ignore[attr-defined]
             if array.size != 1 or array.dtype.kind not in "biuf":
                 raise TypeError(f"record takes real numbers, but {name} is {value!r}")
             self._recorded[name] = float(array.item())

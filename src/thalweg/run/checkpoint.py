@@ -17,10 +17,11 @@ import numpy as np
 from thalweg.box import Box
 from thalweg.kernels.memory import Vector
 from thalweg.run.objective import Objective
+from thalweg.run.user_state import copied, require_storable
 from thalweg.settings import NON_NEGATIVE, Settings, setting
 from thalweg.snapshot import Snapshot, resolved
 from thalweg.storage import file
-from thalweg.storage.values import Packed, pack
+from thalweg.storage.schedule_values import ScheduleValues
 
 _LEAST_SECONDS = 10.0
 _SHARE_OF_TIME = 0.02
@@ -36,12 +37,25 @@ class Checkpoint(Settings):
     seconds: float | None = setting(NON_NEGATIVE.or_none, default=None)
 
 
+def as_checkpoint(given: Any) -> Checkpoint:
+    return (
+        given
+        if isinstance(given, Checkpoint)
+        else Checkpoint(file.checked_path("checkpoint", given))
+    )
+
+
 class Keeper:
     """`saved` is what the file held at the start, or None if there was no file."""
 
-    def __init__(self, given: Any, objective: Objective, made_for: Mapping[str, str]) -> None:
-        if not isinstance(given, Checkpoint):
-            given = Checkpoint(file.checked_path("checkpoint", given))
+    def __init__(
+        self,
+        given: Checkpoint,
+        objective: Objective,
+        made_for: Mapping[str, str],
+        schedules: ScheduleValues,
+    ) -> None:
+        self._schedules = schedules
         # The objective may change the working directory.
         self.path, self._seconds = Path(given.path).absolute(), given.seconds
         variables = objective.variables
@@ -54,14 +68,14 @@ class Keeper:
         }
         self._origin = self._own_origin = zlib.crc32(variables.start.data)
         self._latest: Snapshot | None = None
+        self._user: dict[str, Any] = {}
         self.saved: dict[str, Any] | None = None
         self.due = 0.0
         if self.path.exists():
             self.saved = file.read_checkpoint(self.path)
             file.require_same(self.path, self.saved, self._made_for)
+            schedules.require_same(self.path, self.saved, self.saved.get("step"))
             self._origin = self.saved.get("origin", self._origin)
-        elif not self.path.parent.is_dir():
-            raise FileNotFoundError(f"there is no folder {self.path.parent} for the checkpoint")
 
     @property
     def has_news(self) -> bool:
@@ -71,21 +85,29 @@ class Keeper:
         return self.saved is None or bool(self._latest["step"] != self.saved["step"])
 
     def hold(self, snapshot: Snapshot, user: dict[str, Any]) -> None:
-        if user:
-            tree, arrays = pack(user, "user")
-            snapshot["user"] = Packed(tree, {name: array.copy() for name, array in arrays.items()})
+        self._user = copied(user, self._user) if user else {}
         self._latest = snapshot
+
+    def require_storable(self, user: dict[str, Any]) -> None:
+        """Raise for what the next snapshot could not hold, while the last can still be saved."""
+        require_storable(user, self._user, "user")
 
     def save(self, finished: Snapshot | None = None) -> None:
         started = perf_counter()
         about = {"made_for": self._made_for, "origin": self._origin, "finished": finished}
-        file.write(self.path, {"user": {}} | about | resolved(self._latest))
+        state = resolved(self._latest)
+        own = {"user": self._user, "schedules": self._schedules.up_to(state["step"])}
+        file.write(self.path, own | about | state)
         now = perf_counter()
         usual = max(_LEAST_SECONDS, (now - started) / _SHARE_OF_TIME)
         self.due = now + (usual if self._seconds is None else self._seconds)
 
+    def has_another_start(self, x: Vector) -> bool:
+        """Whether this call's x0 is neither the saved run's, nor the point `x` that it reached."""
+        return self._own_origin != self._origin and self._own_origin != zlib.crc32(x.data)
+
     def warn_of_another_start(self, x: Vector) -> None:
-        if self._own_origin not in (self._origin, zlib.crc32(x.data)):
+        if self.has_another_start(x):
             warnings.warn(
                 f"{self.path} holds a finished run from another start, and this is its result; "
                 "give each start a file of its own",

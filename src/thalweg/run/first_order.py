@@ -25,24 +25,28 @@ from thalweg.snapshot import Later, Snapshot, fill
 
 class _Projecting(Formula):
     """The update leaves the last point and its average whole, in case the next one is bad. It
-    also projects, writes the copy that the objective gets, and measures the step."""
+    also projects, writes the copy that the objective gets, and measures the step. If it `copies`,
+    the pass that measures a gradient keeps it too, since the objective may reuse its array."""
 
-    def __init__(self, engine: Engine, dtype: str, box: Box | None) -> None:
+    def __init__(self, engine: Engine, dtype: str, box: Box | None, copies: bool) -> None:
         super().__init__(engine.rule, engine.dials.names, dtype)
-        self._box = box
+        self._box, self._copies = box, copies
         self.sides = (
             {".lower": box.lower, ".upper": box.upper} if box and not box.is_uniform else {}
         )
-        self.columns += [Column(n, dtype) for n in (".next", ".copy", ".next_average", *self.sides)]
+        names = ".next", ".copy", ".next_average", ".kept_g", *self.sides
+        self.columns += [Column(name, dtype) for name in names]
 
     def _sides(self, tracer: Tracer) -> tuple[Real, Real]:
         source = tracer.setting if self._box and self._box.is_uniform else tracer.load
         return source(".lower"), source(".upper")
 
-    def _trace_measure(self, tracer: Tracer, more_peaks: Any = ()) -> Program:
+    def _trace_measure(
+        self, tracer: Tracer, more_peaks: Any = (), stores: Mapping[str, Real] = {}
+    ) -> Program:
         g = tracer.load(".g")
         free = projected(tracer.load(".next"), g, *self._sides(tracer)) if self._box else g
-        return super()._trace_measure(tracer, [free])
+        return super()._trace_measure(tracer, [free], {".kept_g": g} if self._copies else {})
 
     def _trace_outcome(
         self, tracer: Tracer, delta: Real, stores: dict[str, Real]
@@ -72,14 +76,14 @@ class FirstOrder(Descent):
         sides = dict(zip((".lower", ".upper"), box.at(0), strict=True)) if box else {}
         engine = Engine(rule, sides)
         super().__init__(engine, start, objective, test, max_steps)
-        formula = _Projecting(engine, self.x.dtype.name, box)
+        formula = _Projecting(engine, self.x.dtype.name, box, not objective.is_tidy)
         self._passes = passes = Group(formula, engine.dials, [self.x.size], hints.enlist)
         for name, side in formula.sides.items():
             passes.table.point(name, side)
         engine.groups.append(passes)
         self._cells = passes.table.cells
-        self._x_cell, self._next_cell, self._copy_cell, self._g_cell = map(
-            passes.table.cell, (".x", ".next", ".copy", ".g")
+        self._x_cell, self._next_cell, self._copy_cell, self._g_cell, self._kept_cell = map(
+            passes.table.cell, (".x", ".next", ".copy", ".g", ".kept_g")
         )
         self._next = empty_above_a_gap(self.x)
         self._ahead: tuple[float, float, float] | None = None
@@ -90,7 +94,7 @@ class FirstOrder(Descent):
         self.take_gradient(start.jac)
 
     def take_gradient(self, jac: Vector) -> None:
-        self.jac, self.grad_norm = jac, self._measure(self.x, jac)
+        self.jac, self.grad_norm = self._measure(self.x, jac)
 
     def step(self) -> Ending | None:
         engine, cells = self._engine, self._cells
@@ -111,10 +115,11 @@ class FirstOrder(Descent):
         promise, move, rate = self._ahead
         if not move < math.inf:
             return self._non_finite(UNBOUNDED)
-        fun, jac = self._objective.evaluate(self._next, copy)
+        fun, jac = self._objective.evaluate(self._next, copy, lent=True)
+        del copy  # so that the gradient can take its memory
         if jac is None or not math.isfinite(fun):
             return self._undefined(fun)
-        grad_norm = self._measure(self._next, jac)
+        jac, grad_norm = self._measure(self._next, jac)
         if grad_norm != grad_norm:
             return self._undefined(fun)
 
@@ -162,13 +167,16 @@ class FirstOrder(Descent):
         # Unless it is ahead, this is the point before, which a verdict may ask for.
         return arrays | ({".next": self._next} if self._ahead or self._unexplained else {})
 
-    def _measure(self, x: Vector, jac: Vector) -> float:
-        """The size of the projected gradient, or NaN unless the whole gradient is finite."""
+    def _measure(self, x: Vector, jac: Vector) -> tuple[Vector, float]:
+        """The gradient to keep, and its size once projected, or NaN unless all of it is finite."""
         cells, passes = self._cells, self._passes
+        kept = jac if self._objective.is_tidy else np.empty_like(jac)
         cells[self._next_cell], cells[self._g_cell] = address(x), address(jac)
+        cells[self._kept_cell] = place = address(kept)
         passes.measure.run()
+        cells[self._g_cell] = place
         totals, slot = passes.measure.totals, passes.largest_slot
-        return totals[slot + 1] if totals[slot] < math.inf else math.nan
+        return kept, totals[slot + 1] if totals[slot] < math.inf else math.nan
 
     def _last_move(self) -> Vector:
         return np.asarray(self._next - self.x)

@@ -52,6 +52,9 @@ class History:
     def add_recorded(self, row: Row, values: dict[str, float]) -> None:
         self._recorded.add((row, values))
 
+    def first_value(self, otherwise: float) -> float:
+        return self._plain.items[0][1] if self._plain.items else otherwise
+
     def snapshot(self) -> Later:
         plain, recorded = self._plain.place(), self._recorded.place()
 

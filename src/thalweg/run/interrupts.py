@@ -4,12 +4,24 @@
 """
 
 import _signal as signal  # type: ignore[import-not-found]
+import ctypes
+import os
 import sys
 from collections.abc import Callable, Collection
 from types import CodeType, FrameType
 from typing import Any
 
 _STOPPING = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, n)]
+_sigaction = ctypes.CDLL(None).sigaction if os.name == "posix" else lambda *_: None
+_Action = ctypes.c_int64 * 32  # room for any system's `struct sigaction`
+
+
+def _set_handler(number: int, handler: Callable[..., Any]) -> None:
+    """Change Python's handler alone. `signal` also resets the system's, and would drop one that
+    faulthandler or an extension has put in front of it."""
+    _sigaction(number, None, action := _Action())
+    signal.signal(number, handler)
+    _sigaction(number, action, None)
 
 
 class Interrupts:
@@ -28,7 +40,7 @@ class Interrupts:
             for number in _STOPPING:
                 if callable(handler := signal.getsignal(number)):
                     self._handlers[number] = handler
-                    signal.signal(number, self._receive)
+                    _set_handler(number, self._receive)
         except ValueError:  # this is not the main thread, so no signal reaches it
             self._handlers.clear()
 
@@ -39,9 +51,8 @@ class Interrupts:
 
     def close(self) -> None:
         for number, handler in self._handlers.items():
-            replaced = signal.signal(number, handler)
-            if replaced != self._receive:  # the objective or a callback has set its own
-                signal.signal(number, replaced)
+            if signal.getsignal(number) == self._receive:  # or the user's code has set its own
+                _set_handler(number, handler)
         self.deliver()
 
     def _receive(self, number: int, frame: FrameType | None) -> None:

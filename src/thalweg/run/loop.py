@@ -18,7 +18,7 @@ from thalweg.run.objective import Exhausted, Objective, is_usable
 from thalweg.run.progress import Progress
 from thalweg.run.result import Ending, Reason, Result
 from thalweg.run.stepper import Point, Stepper
-from thalweg.run.trace import TraceWriter
+from thalweg.run.trace_writer import TraceWriter
 
 _ENDS_A_STAGE_ONLY = (Reason.CONVERGED, Reason.PRECISION, Reason.STALLED)
 

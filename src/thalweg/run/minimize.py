@@ -3,25 +3,29 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from thalweg.box import make_box
 from thalweg.quasi_newton import LBFGS
 from thalweg.run.callbacks import Run
-from thalweg.run.checkpoint import Checkpoint, Keeper
+from thalweg.run.checkpoint import Checkpoint, Keeper, as_checkpoint
 from thalweg.run.hints import Hints
 from thalweg.run.loop import Limits, Loop
 from thalweg.run.objective import Objective
 from thalweg.run.progress import Progress
 from thalweg.run.result import Result
 from thalweg.run.resumable_loop import ResumableLoop
-from thalweg.run.stages import describe, identify, legs
+from thalweg.run.stages import describe, identify, legs, stages_of
 from thalweg.run.stationarity import Stationarity
-from thalweg.run.trace import TraceWriter
+from thalweg.run.trace_writer import TraceWriter
 from thalweg.run.variables import Variables
 from thalweg.settings import COUNT, FINITE, NON_NEGATIVE, POSITIVE_COUNT, Range
+from thalweg.storage import lock
 from thalweg.storage.file import FilePath
+from thalweg.storage.schedule_values import ScheduleValues
 
 Callback = Callable[[Run], object]
 
@@ -136,12 +140,20 @@ def solve(
     writer = None if trace is None else TraceWriter(trace, describe(method))
     stages = legs(method, objective, test, hints)
     parts = objective, limits, callbacks, bar, writer, started, hints
-    if checkpoint is None:
+    if checkpoint is None and writer is None:
         return Loop(*parts).run(stages)
-    keeper = Keeper(checkpoint, objective, {"method": identify(method), **hints.made_for()})
-    if trace is not None and os.path.realpath(trace) == os.path.realpath(keeper.path):
+    saving = None if checkpoint is None else as_checkpoint(checkpoint)
+    paths = [Path(each.path) for each in (saving, writer) if each]
+    if len(set(map(os.path.realpath, paths))) < len(paths):
         raise ValueError(f"trace and checkpoint must be two files, and both are {trace}")
-    return ResumableLoop(keeper, *parts).run(stages)
+    with ExitStack() as locks:
+        for path in paths:
+            locks.enter_context(lock.writing(path))
+        if saving is None:
+            return Loop(*parts).run(stages)
+        made_for = {"method": identify(method), **hints.made_for()}
+        keeper = Keeper(saving, objective, made_for, ScheduleValues(stages_of(method)))
+        return ResumableLoop(keeper, *parts).run(stages)
 
 
 def _limit(allowed: Range, name: str, value: Any) -> float:

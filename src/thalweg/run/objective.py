@@ -4,13 +4,13 @@ import math
 import reprlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from sys import getrefcount
 from time import perf_counter
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from thalweg.box import Box
+from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
 from thalweg.run.differences import Differences
 from thalweg.run.hints import Hints
@@ -20,7 +20,6 @@ from thalweg.snapshot import Resumable
 
 _DOUBLE, SINGLE = 2.0**-52, 2.0**-23
 _SPLIT_AT_SINGLE = 2.0**29 + 1
-_COPY_BELOW = 512  # elements; copying a shorter gradient is cheaper than asking who holds it
 
 
 class Exhausted(Exception):
@@ -68,30 +67,27 @@ class Objective(Resumable):
         """The precision of the values: single, until one is seen that needs more digits."""
         self._noise = self._noisy = 0.0
         self._is_single = variables.real_dtype == np.float32
-        self._may_adopt = variables.start.size >= _COPY_BELOW
         self._plain = (variables.dtype, variables.shape) if variables.is_flat else None
 
     def evaluate(
-        self, x: Vector, copy: Vector | None = None, ceiling: float = math.inf
+        self, x: Vector, copy: Vector | None = None, ceiling: float = math.inf, lent: bool = False
     ) -> tuple[float, Vector | None]:
         """The value and the gradient at x. `copy` is a copy of x to give away, if one is at hand.
 
-        No gradient is asked for, and None may come back, if the value is above `ceiling`.
+        No gradient is asked for, and None may come back, if the value is above `ceiling`. One
+        that is `lent` may be the user's own array, to be copied before their code runs again.
         """
         if not self._returns_pair:
             value = self.value(x.copy() if copy is None else copy)
-            return value, self.gradient(x, value) if -math.inf < value <= ceiling else None
+            return value, self.gradient(x, value, lent) if -math.inf < value <= ceiling else None
         pair = self._call(x.copy() if copy is None else copy)
         if type(pair) is not tuple or len(pair) != 2:
             _require_pair(pair)
         value, g = pair
-        del pair
         self.njev += 1
         if self.eps != _DOUBLE or not isinstance(value, float):
             value = self._number(value)
-        unshared = object()
-        is_unshared = self._may_adopt and getrefcount(g) == getrefcount(unshared)
-        return float(value), self._vector(g, is_unshared)
+        return float(value), self._vector(g, lent)
 
     def evaluate_there(self, x: Any) -> tuple[float, Any]:
         """For a front end's own vectors, which its function takes and returns unchecked."""
@@ -108,22 +104,22 @@ class Objective(Resumable):
         """As `evaluate`, for an x that the caller has no more use for."""
         if not np.isfinite(x).all():
             return math.nan, None
-        return self.evaluate(x, x if self._returns_pair else None)
+        value, g = self.evaluate(x, x if self._returns_pair else None, lent=True)
+        del x  # so that the copy can take its memory
+        return value, None if g is None else g.copy()
 
     def value(self, copy: Vector) -> float:
         """The value alone, at a point that is given away."""
         value = self._call(copy)
         return self._number(value[0] if self._returns_pair else value)
 
-    def gradient(self, x: Vector, value: float) -> Vector:
+    def gradient(self, x: Vector, value: float, lent: bool = False) -> Vector:
         """The gradient at a point whose value is known, from `jac` or by differences."""
         if self._jac is None:
             assert self.differences is not None
             g = self.differences.gradient(x, value)
         else:
-            g, unshared = self._jac(self.variables.shaped(x.copy()), *self._args), object()
-            is_unshared = self._may_adopt and getrefcount(g) == getrefcount(unshared)
-            g = self._vector(g, is_unshared)
+            g = self._vector(self._jac(self.variables.shaped(x.copy()), *self._args), lent)
         self.njev += 1
         return g
 
@@ -176,7 +172,7 @@ class Objective(Resumable):
         if isinstance(value, tuple) and len(value) == 2 and not self._returns_pair:
             raise TypeError("fun returned a pair; if it is (value, gradient), pass jac=True")
         try:
-            array = np.asarray(value)
+            array = as_array(value)
         except ValueError:
             array = np.asarray(None)
         if array.dtype.kind not in "fiu":
@@ -188,12 +184,10 @@ class Objective(Resumable):
             )
         return float(array.item())
 
-    def _vector(self, g: Any, is_unshared: bool) -> Vector:
+    def _vector(self, g: Any, lent: bool) -> Vector:
         if type(g) is not np.ndarray or (g.dtype, g.shape) != self._plain:
             return self.variables.gradient(g)
-        # An array that owns its data, and that nothing else refers to, cannot change.
-        is_safe = self.is_tidy or (is_unshared and g.flags.owndata)
-        return g if is_safe and g.flags.carray else g.copy()
+        return g if (lent or self.is_tidy) and g.flags.carray else g.copy()
 
 
 def is_usable(g: Vector | None, value: float) -> TypeGuard[Vector]:

@@ -1,8 +1,10 @@
 """The loop of a run that has a checkpoint."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from time import perf_counter
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -49,10 +51,15 @@ class ResumableLoop(Loop):
             return super()._enter(legs)
         with blaming(self._keeper.path):
             at = self._restore(saved, legs)
-        if not self._step and self._callbacks:
-            # No callback had seen the objective's generator yet, so it must draw as it did then.
-            sight(self._objective, at.x)
+        is_elsewhere, now = self._keeper.has_another_start(at.x), None
+        # At step 0 no callback had seen the objective's generator, so it must draw as it did then.
+        if is_elsewhere or (not self._step and self._callbacks):
+            now = sight(self._objective, at.x)
+        is_suspect = is_elsewhere and now and self._is_other_data(now, saved, at)
         self._observe(at)
+        # A callback that changes the objective is choosing its batches.
+        if now and is_suspect and (not self._callbacks or now.equals(sight(self._objective, at.x))):
+            self._refuse_another_job(saved["fun"], now.fun)
         # A line search compares new values with the saved one. A first-order step does not, and
         # its objective may draw a new batch for each call.
         if not at.has_rate:
@@ -78,7 +85,7 @@ class ResumableLoop(Loop):
             self._keeper.hold(snapshot, run._user)
         super()._observe(stepper)
         if self._callbacks:  # while the snapshot just taken can still be saved
-            pack(run._user, "user")
+            self._keeper.require_storable(run._user)
             pack(stepper.replaced_rate, "the rate")
 
     def _step_from(self, stepper: Stepper) -> Ending | None:
@@ -87,11 +94,10 @@ class ResumableLoop(Loop):
         return stepper.step()
 
     def _save(self, finished: dict[str, Any] | None = None) -> None:
-        try:
-            if self._trace:
-                self._trace.flush()
-        finally:
-            self._keeper.save(finished)
+        if self._trace:
+            with suppress(OSError):  # the checkpoint takes the lines, and the next flush raises
+                self._trace.flush(to_disk=True)
+        self._keeper.save(finished)
 
     def _restore(self, saved: dict[str, Any], legs: Sequence[Leg]) -> Stepper:
         run, objective = self._run, self._objective
@@ -113,6 +119,28 @@ class ResumableLoop(Loop):
         for name in saved.keys() - {"step", "fun", "jac", "finished"}:
             del saved[name]  # a second copy of the state
         return at
+
+    def _is_other_data(self, now: Sighting, saved: dict[str, Any], at: Stepper) -> bool:
+        """Whether the objective gives another value at the saved point, and the same one twice."""
+        with blaming(self._keeper.path):
+            sealed = saved["finished"] and saved["finished"]["sighting"]
+            values, eps = (at.fun, float(sealed[0]) if sealed else at.fun), self._objective.eps
+        if self._callbacks and at.has_rate and not sealed:
+            return False  # the saved value may be that of a batch that is now gone
+        floor = eps * abs(self._history.first_value(at.fun))
+        if any(math.isclose(now.fun, v, rel_tol=math.sqrt(eps), abs_tol=floor) for v in values):
+            return False
+        return now.equals(sight(self._objective, at.x))
+
+    def _refuse_another_job(self, then: float, now: float) -> NoReturn:
+        del self._run._stepper  # its point is not this job's
+        if self._hints.on_exit:
+            self._hints.on_exit(self._objective.variables.start)
+        raise CheckpointError(
+            f"{self._keeper.path} holds another job: it began at another x0, and its objective "
+            f"gave {then!r} at its last point, where this one gives {now!r}. Give each job a file "
+            "of its own, or delete this one"
+        )
 
     def _seal(self) -> dict[str, Any]:
         """What a later call should find at x. That takes a call here if the point's own value will

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
 
 _WORKING_TYPES = {"e": "f", "f": "f", "d": "d", "F": "F", "D": "D"}
@@ -16,7 +17,7 @@ class Variables:
 
     def __init__(self, x0: Any, name: str = "x0") -> None:
         try:
-            given = np.asarray(x0)
+            given = as_array(x0)
         except ValueError:
             raise ValueError(f"{name} must be one array, but its rows differ in length") from None
         code = "d" if given.dtype.kind in "biu" else _WORKING_TYPES.get(given.dtype.char)
@@ -42,7 +43,7 @@ class Variables:
     def gradient(self, given: Any) -> Vector:
         """A flat copy of a gradient that the user returned."""
         try:
-            g = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
+            g = as_array(given.toarray() if hasattr(given, "toarray") else given)
         except ValueError:
             raise ValueError("the gradient must be one array, of the shape of x0") from None
         if g.dtype.kind not in "fiu" + self.dtype.kind:

@@ -72,22 +72,40 @@ def write(path: FilePath, state: Mapping[str, Any]) -> None:
 
 def read_checkpoint(path: FilePath) -> dict[str, Any]:
     """All that a checkpoint holds. A run's has `x`, `fun`, `jac`, `step` and `user` among it."""
+    with _opened(path) as file:
+        metadata, arrays = file.metadata(), file.get_tensors()
+    text = metadata.get("state", "")
+    if _checksum(text, arrays) != metadata.get("sha256"):
+        raise CheckpointError(f"{path} is damaged: its content does not match its checksum")
+    with blaming(path):
+        return dict(unpack(json.loads(text), arrays))
+
+
+def require_replaceable(path: Path, function: str) -> None:
+    """Unless the file is absent or empty, it must be a checkpoint that this function saved."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    try:
+        with _opened(path) as file, blaming(path):
+            found = json.loads(file.metadata()["state"])["made_for"]["function"]
+        if found != function:
+            raise CheckpointError(f"{path} is a checkpoint of {found}")
+    except CheckpointError as error:
+        raise FileExistsError(f"{error}. It was not replaced: choose another path") from None
+
+
+@contextmanager
+def _opened(path: FilePath) -> Iterator[Any]:
     with LOADING:
         from safetensors import SafetensorError, safe_open
 
     open(path, "rb").close()  # for Python's own errors
     try:
         with safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            _require_version(path, metadata.get(_VERSION_KEY))
-            arrays = file.get_tensors()
+            _require_version(path, (file.metadata() or {}).get(_VERSION_KEY))
+            yield file
     except (SafetensorError, TypeError, AttributeError) as error:
         raise CheckpointError(f"{path} is damaged, or is no checkpoint: {error}") from None
-    text = metadata.get("state", "")
-    if _checksum(text, arrays) != metadata.get("sha256"):
-        raise CheckpointError(f"{path} is damaged: its content does not match its checksum")
-    with blaming(path):
-        return dict(unpack(json.loads(text), arrays))
 
 
 @contextmanager

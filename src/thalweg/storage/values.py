@@ -52,8 +52,9 @@ def unpack(tree: Any, arrays: Arrays) -> Any:
         case {"$items": items}:
             return dict(unpack(items, arrays))
         case {"$generator": {"bit_generator": kind} as state} if kind in _GENERATORS:
-            bits = getattr(np.random, kind)(0)
-            bits.state = unpack(state, arrays)
+            state = unpack(state, arrays)
+            bits = getattr(np.random, kind)(_seed_sequence(unpack(tree.get("seed"), arrays), state))
+            bits.state = state
             return np.random.Generator(bits)
         case {"$schedule": kind, "settings": settings} if kind in schedules.__all__:
             return getattr(schedules, kind)(**unpack(settings, arrays))
@@ -68,9 +69,6 @@ def _packed(value: Any, name: str, arrays: Arrays) -> Any:
         return value
     if kind is float:
         return value if math.isfinite(value) else {"$float": repr(value)}
-    if isinstance(value, Packed):
-        arrays |= value.arrays
-        return value.tree
     below = name and f"{name}/"
     if kind is dict:
         if all(map(_is_plain_key, value)):
@@ -84,7 +82,10 @@ def _packed(value: Any, name: str, arrays: Arrays) -> Any:
     if kind in (np.ndarray, np.memmap) and value.dtype.char in _NUMBERS:
         return _array(value, name, arrays)
     if kind is np.random.Generator and type(value.bit_generator).__name__ in _GENERATORS:
-        return {"$generator": _packed(value.bit_generator.state, name, arrays)}
+        bits = value.bit_generator
+        seed = bits.seed_seq.state if type(bits.seed_seq) is np.random.SeedSequence else None
+        state = _packed(bits.state, name, arrays)
+        return {"$generator": state, "seed": _packed(seed, f"{below}seed", arrays)}
     if kind.__module__ == schedules.__name__:
         settings = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"$schedule": kind.__name__, "settings": _packed(settings, name, arrays)}
@@ -92,6 +93,15 @@ def _packed(value: Any, name: str, arrays: Arrays) -> Any:
         f"a checkpoint cannot hold {name}, which is {reprlib.repr(value)}. It holds JSON values, "
         "tuples, NumPy's numeric arrays and generators, and the schedules of thalweg.schedules"
     )
+
+
+def _seed_sequence(seed: dict[str, Any] | None, state: dict[str, Any]) -> Any:
+    """What a generator spawns its children from. If that was not saved, one that is its own."""
+    if seed is not None:
+        return np.random.SeedSequence(**seed)
+    bits = getattr(np.random, state["bit_generator"])(0)
+    bits.state = state
+    return np.random.SeedSequence(bits.random_raw(4))
 
 
 def _array(value: NDArray[Any], name: str, arrays: Arrays) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A closure over a model, as the objective of a run: the same one on every rank."""
 
-import numbers
 import reprlib
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
 from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.quasi_newton.space import Space
@@ -90,6 +90,10 @@ def _number(loss: Any) -> float:
     if isinstance(loss, Tensor) and loss.numel() == 1:
         is_whole = type(loss) is Tensor or not is_distributed(loss)
         loss = (loss if is_whole else loss.full_tensor()).item()  # type: ignore[attr-defined]
-    if isinstance(loss, float | numbers.Real):
+    if isinstance(loss, float):
         return float(loss)
+    if not isinstance(loss, Tensor | tuple | list):
+        array = as_array(loss)
+        if array.size == 1 and array.dtype.kind in "fiu":
+            return float(array.item())
     raise TypeError(f"the loss must be one real number, not {reprlib.repr(loss)}")

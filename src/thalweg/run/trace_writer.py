@@ -1,0 +1,186 @@
+"""Write a run's trace, or go on with the one in a file. No row of another run is ever replaced."""
+
+import json
+import math
+import mmap
+import os
+from collections.abc import Generator, Mapping
+from contextlib import closing
+from io import FileIO
+from itertools import starmap
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from thalweg.run import trace
+from thalweg.run.history import Row
+from thalweg.snapshot import Later, put_back, take
+from thalweg.storage.file import FilePath, checked_path
+
+_SECONDS_UNWRITTEN = 0.2
+_KEPT = "_identity _steps_before _calls_before _seconds_before"
+_ADVICE = "Delete it, or choose another path"
+
+
+class _Line(NamedTuple):
+    row: dict[str, Any]
+    end: int
+    has_newline: bool
+
+
+class TraceWriter:
+    """The first row shows whether the run continues the one in the file. That file is changed only
+    when there is a row to write that it lacks."""
+
+    def __init__(self, path: FilePath, method: str) -> None:
+        # The objective may change the working directory.
+        self.path, self._method = checked_path("trace", path).absolute(), method
+        self._file: FileIO | None = None
+        self._rows: list[tuple[Row, dict[str, Any]]] = []
+        self._unwritten = ""
+        """Lines that are due, and that the file has not taken yet."""
+        self._end: int | None = None
+        """The bytes of the file that are this trace so far, once that is known."""
+        self._has_surplus = False
+        self._start_step: int | None = None
+        self._steps_before = self._calls_before = 0
+        self._seconds_before = self._due = 0.0
+        self._identity = ""
+        """Of the first line, by which a checkpoint knows its trace."""
+
+    def add(self, row: Row, recorded: dict[str, float]) -> None:
+        if self._end is not None:
+            self._rows.append((row, recorded))
+        elif self._start_step is None:
+            self._begin(row, recorded)
+        else:
+            self._take_over(self._start_step)
+            self._rows.append((row, self._marked(recorded)))
+        if row[-1] >= self._due:
+            self.flush()
+            self._due = row[-1] + _SECONDS_UNWRITTEN
+
+    def flush(self, to_disk: bool = False) -> None:
+        """If this fails, it can be tried again, and a checkpoint holds the lines meanwhile."""
+        if self._end is None:
+            return
+        self._unwritten, self._rows = self._unwritten + "".join(starmap(self._line, self._rows)), []
+        file = self._file = self._file or FileIO(self.path, "a")
+        if self._has_surplus:
+            file.truncate(self._end)
+        self._has_surplus, text = True, self._unwritten.encode()
+        rest = memoryview(text)
+        while rest:
+            rest = rest[file.write(rest) :]
+        self._has_surplus, self._end, self._unwritten = False, self._end + len(text), ""
+        if to_disk:
+            os.fsync(file.fileno())
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            if self._file is not None:
+                self._file.close()
+
+    def snapshot(self) -> Later:
+        return Later(lambda: take(self, f"{_KEPT} _unwritten"))
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        put_back(self, _KEPT, saved)
+        self._unwritten = str(saved.get("unwritten", ""))
+
+    def _begin(self, row: Row, recorded: dict[str, float]) -> None:
+        first_line = trace.first_line(self.path) if self.path.is_file() else ""
+        held, self._unwritten = self._unwritten, ""
+        if not first_line or (trace.is_cut_off(first_line) and not first_line.endswith("\n")):
+            header = {**recorded, trace.VERSION_KEY: trace.VERSION, trace.METHOD_KEY: self._method}
+            self._rows, self._end, self._has_surplus = [(row, header)], 0, bool(first_line)
+            self._identity = _identity(self._line(row, header))
+            return
+        try:
+            first = trace.header(first_line, self.path)
+            with closing(_lines_backward(self.path)) as lines:
+                ends = trace.table([first, next(lines).row], self.path)
+        except ValueError as error:
+            raise FileExistsError(f"{error}. {_ADVICE}") from None
+        if _identity(first_line) != self._identity:
+            self._join(row, ends)
+            self._identity, held = _identity(first_line), ""
+        self._start_step, last = row[0] + self._steps_before, int(ends["step"][-1])
+        if last < self._start_step:
+            steps = {r["step"]: line for line in held.splitlines(True) if (r := trace.parsed(line))}
+            self._take_over(last)
+            self._unwritten += "".join(line for step, line in steps.items() if step > last)
+            if self._start_step not in steps:
+                self._rows.append((row, self._marked(recorded)))
+
+    def _join(self, row: Row, ends: trace.Columns) -> None:
+        """Count on from a trace that no checkpoint vouches for, if it ends at this row's point."""
+        step, fun, grad_norm, _, nfev, seconds = row
+        if not (_ends_at(ends["fun"], fun, 1e-6) and _ends_at(ends["grad_norm"], grad_norm, 1e-2)):
+            raise FileExistsError(
+                f"{self.path} is the trace of another run, which did not end where this one "
+                f"starts. {_ADVICE}"
+            )
+        self._steps_before = int(ends["step"][-1]) - step
+        # A new run has evaluated its start once more. A resumed one has not.
+        self._calls_before = int(ends["nfev"][-1]) - (nfev if step else 0)
+        self._seconds_before = float(ends["time"][-1]) - (seconds if step else 0)
+
+    def _take_over(self, step: int) -> None:
+        """Plan to replace what follows this step: rows that this run wrote after its checkpoint,
+        and a line that a crash cut off."""
+        try:
+            with closing(_lines_backward(self.path)) as lines:
+                for line in lines:
+                    if line.row.get("step", math.inf) <= step:
+                        break
+                    if line.row.get(trace.FROM_KEY, self._steps_before) != self._steps_before:
+                        raise ValueError(f"{self.path} goes on with another run after step {step}")
+        except ValueError as error:
+            raise FileExistsError(f"{error}. {_ADVICE}") from None
+        self._end, self._has_surplus = line.end, True
+        self._unwritten = "" if line.has_newline else "\n"
+
+    def _marked(self, recorded: dict[str, float]) -> dict[str, float]:
+        return {**recorded, trace.FROM_KEY: self._steps_before} if self._steps_before else recorded
+
+    def _line(self, row: Row, recorded: dict[str, Any]) -> str:
+        step, fun, grad_norm, lr, nfev, seconds = row
+        more = "".join(f", {json.dumps(name)}: {_json(value)}" for name, value in recorded.items())
+        return (
+            f'{{"step": {step + self._steps_before}, "fun": {_json(fun)}, '
+            f'"grad_norm": {_json(grad_norm)}, "lr": {_json(lr)}, '
+            f'"nfev": {nfev + self._calls_before}, "time": {seconds + self._seconds_before:.6f}'
+            f"{more}}}\n"
+        )
+
+
+def _lines_backward(path: Path) -> Generator[_Line]:
+    """From the last whole row. Only as much of the file is read as is asked for."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        end, is_last = len(text), True
+        while end:
+            start = text.rfind(b"\n", 0, end - 1) + 1
+            line = text[start:end].decode("utf-8-sig", "replace")
+            if (row := trace.parsed(line)) is not None:
+                yield _Line(row, end, line.endswith("\n"))
+            elif not (line.isspace() or (is_last and start and trace.is_cut_off(line))):
+                raise ValueError(f"{path} is damaged: a line near its end is not a step of a trace")
+            end, is_last = start, is_last and line.isspace()
+
+
+def _identity(first_line: str) -> str:
+    row = trace.parsed(first_line) or {}
+    return repr([row.get(name) for name in ("step", "fun", "time")])
+
+
+def _json(value: Any) -> str:
+    if not isinstance(value, float):
+        return json.dumps(value)
+    return repr(float(value)) if math.isfinite(value) else "null"
+
+
+def _ends_at(column: Any, value: float, tolerance: float) -> bool:
+    """Within what another way of evaluating the same point may differ by."""
+    return math.isclose(column[-1], value, rel_tol=tolerance, abs_tol=1e-12 * abs(column[0]))
