@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+ALSO_ON_NUMPY := tests/test_quasi_newton_parts.py tests/jax_front/test_minimize_pytrees.py \
+	$(patsubst %,tests/torch_front/test_%.py,drop_in half_precision layouts line_searches options)
 
-.PHONY: demo test installs bench experiments browser
+.PHONY: demo test installs platforms bench experiments browser
 
 demo: .venv/.plot
 	$(BIN)/python examples/smoothing.py
@@ -12,9 +14,13 @@ test: .venv/.test browser
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2 --dist loadfile
+	THALWEG_BACKEND=numpy $(BIN)/pytest -q -n 2 -m "not native" @tests/core.txt $(ALSO_ON_NUMPY)
 
 installs: .venv/.test
 	$(BIN)/python tests/installs.py $(PYTHON)
+
+platforms: .venv/.core-test
+	$(BIN)/python tests/platforms.py $(ONLY)
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -31,6 +37,6 @@ browser: .venv/.test
 		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y chromium; } \
 		|| $(BIN)/playwright install chromium
 
-.venv/.plot .venv/.test .venv/.bench .venv/.experiments: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.plot .venv/.test .venv/.core-test .venv/.bench .venv/.experiments: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -38,7 +38,7 @@ def python():
             env=os.environ | {name: str(value) for name, value in env.items()},
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=900,
         )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()

@@ -49,18 +49,18 @@ def survivors(runs, root):
         kind, folder = KINDS[count % len(KINDS)], Path(tempfile.mkdtemp(dir=root))
         unbroken = run(kind)
         command = [sys.executable, __file__, kind, folder]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
             for _ in range(rng.integers(1, unbroken.nit + 2)):
                 child.stdout.readline()
             time.sleep(rng.uniform(0, 0.005))
             child.kill()
-        assert child.returncode <= 0
+            assert not child.stderr.read()
         assert_same(run(kind, folder), unbroken)
         trace = tw.read_trace(folder / "trace")
         for name in ("step", "fun", "lr"):
             np.testing.assert_array_equal(trace[name], unbroken.history[name])
         assert sorted(path.name for path in folder.iterdir()) == ["run", "trace"]
-        count += child.returncode < 0
+        count += child.returncode != 0
     return count
 
 

@@ -3,7 +3,6 @@ import math
 
 import numpy as np
 import pytest
-import torch
 
 import thalweg as tw
 from thalweg.ops import exp, log, maximum, sqrt, where
@@ -36,10 +35,11 @@ TORCH_RULES = [
 
 
 @pytest.fixture
-def _torch_in_double():
+def torch():
+    torch = pytest.importorskip("torch")
     # torch keeps NAdam's product of momenta in its default dtype.
     torch.set_default_dtype(torch.float64)
-    yield
+    yield torch
     torch.set_default_dtype(torch.float32)
 
 
@@ -54,10 +54,9 @@ def noise(*shape):
     return np.random.default_rng(0).standard_normal(shape)
 
 
-@pytest.mark.usefixtures("_torch_in_double")
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f8", 1e-12), ("c16", 1e-12), ("f4", 2e-5)])
 @pytest.mark.parametrize(("name", "options"), TORCH_RULES, ids=str)
-def test_agrees_with_torch_under_a_changing_rate(name, options, dtype, tolerance):
+def test_agrees_with_torch_under_a_changing_rate(name, options, dtype, tolerance, torch):
     rng, rate = np.random.default_rng(1), tw.schedules.cosine(0.02, 80, end=1e-3)
 
     def draw():
@@ -77,7 +76,7 @@ def test_agrees_with_torch_under_a_changing_rate(name, options, dtype, tolerance
 
 
 @pytest.mark.parametrize("name", sorted({name for name, _ in TORCH_RULES}))
-def test_defaults_are_torchs(name):
+def test_defaults_are_torchs(name, torch):
     theirs = getattr(torch.optim, name)([torch.zeros(1)]).defaults
     ours = dataclasses.asdict(getattr(tw, name)())
     assert {key: ours[key] for key in ours.keys() & theirs.keys()}.items() <= theirs.items()

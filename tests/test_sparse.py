@@ -3,7 +3,6 @@ import copy
 import numpy as np
 import pytest
 import scipy.sparse
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,6 +23,7 @@ def dense(indices, rows, shape=(9, 2, 3)):
 
 
 def test_lazy_adam_is_torchs_sparse_adam():
+    torch = pytest.importorskip("torch")
     x, tensor = np.zeros((9, 2, 3)), torch.zeros(9, 2, 3, dtype=torch.float64)
     # The two put eps on different sides of the bias correction.
     ours, theirs = tw.Optimizer(x, tw.Adam(eps=0)), torch.optim.SparseAdam([tensor], eps=1e-300)

@@ -1,15 +1,11 @@
 import json
 from pathlib import Path
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import thalweg as tw
-import thalweg.jax
-import thalweg.torch
 from thalweg.run import trace
 
 
@@ -60,6 +56,10 @@ def test_it_keeps_the_steps_that_the_history_thins(path):
 
 
 def test_every_front_end_writes_one(tmp_path):
+    torch, jnp = map(pytest.importorskip, ("torch", "jax.numpy"))
+    import thalweg.jax
+    import thalweg.torch
+
     x = torch.ones(2, requires_grad=True)
     results = {
         "torch": thalweg.torch.minimize(lambda: x.cos().sum(), x, trace=tmp_path / "torch"),
