@@ -4,6 +4,8 @@ import platform
 import sys
 from importlib.metadata import version
 
+from thalweg.precompile import precompile
+
 NAMES = (
     "everything",
     "features",
@@ -17,6 +19,7 @@ NAMES = (
     "jitted",
     "tracing",
     "startup",
+    "plain",
 )
 
 chosen = sys.argv[1:] or NAMES
@@ -25,5 +28,6 @@ if unknown := set(chosen) - set(NAMES):
 packages = ("numpy", "numba", "scipy", "genoxide", "torch", "jax", "optax")
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
 print(", ".join(f"{name} {version(name)}" for name in packages))
+precompile()
 for name in chosen:
     importlib.import_module(f"benchmarks.{name}").main()

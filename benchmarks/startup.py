@@ -1,7 +1,8 @@
 """Whole processes, from the start of Python to an answer."""
 
-import statistics
+import functools
 import tempfile
+from time import perf_counter
 
 import numpy as np
 
@@ -47,6 +48,42 @@ def large_lbfgs(bounds):
     return tw.minimize(lambda x: (x @ x, 2 * x), np.full(100_000, 2.0), jac=True, bounds=bounds).fun
 
 
+def many_fits(is_ours, bounded):
+    """Decays with an offset. Returns the seconds of the slowest fit."""
+    if is_ours:
+        from thalweg import minimize
+    else:
+        from scipy.optimize import minimize
+
+        minimize = functools.partial(minimize, method="L-BFGS-B")
+    t, rng, slowest = np.linspace(0, 4, 50), np.random.default_rng(0), 0
+    bounds = [(0, None), (0, 5), (0, None)] if bounded else None
+
+    def misfit(p, data):
+        return np.sum((p[0] * np.exp(-p[1] * t) + p[2] - data) ** 2)
+
+    for height, rate, offset in rng.uniform([1, 0.5, -0.2], [3, 2, 0.5], (800, 3)):
+        data, started = height * np.exp(-rate * t) + rng.normal(offset, 0.05, 50), perf_counter()
+        minimize(misfit, [1, 1, 0], args=(data,), bounds=bounds)
+        slowest = max(slowest, perf_counter() - started)
+    return slowest
+
+
+def compile_all():
+    from thalweg.precompile import precompile
+
+    return precompile()
+
+
+def first_and_later(job):
+    """What it returns and its seconds, with an empty cache and then with a full one."""
+    with tempfile.TemporaryDirectory() as cache:
+        env = {"THALWEG_CACHE_DIR": cache}
+        first = fresh(*job, env=env)
+        fresh(compile_all, env=env)
+        return *first, fresh(*job, env=env)[1]
+
+
 def main():
     jobs = {
         "Fit five bounded parameters, no gradient": (our_fit,),
@@ -57,6 +94,16 @@ def main():
     }
     table("From start to answer", "Job", "With an empty cache", "Later")
     for name, job in jobs.items():
-        with tempfile.TemporaryDirectory() as cache:
-            first, *later = (fresh(*job, env={"THALWEG_CACHE_DIR": cache})[1] for _ in range(6))
-        row(name, duration(first), duration(statistics.median(later)))
+        _, *times = np.median([first_and_later(job) for _ in range(3)], axis=0)
+        row(name, *map(duration, times))
+    table("800 fits", "Bounds", "With an empty cache", "Its slowest fit", "Later", "SciPy")
+    for bounded in (False, True):
+        rounds = [
+            (*first_and_later((many_fits, True, bounded)), fresh(many_fits, False, bounded)[1])
+            for _ in range(3)
+        ]
+        slowest, first, later, peer = np.median(rounds, axis=0)
+        ours = (f"{duration(seconds)} ({peer / seconds:.2f}×)" for seconds in (first, later))
+        row(
+            "some" if bounded else "none", next(ours), duration(slowest), next(ours), duration(peer)
+        )
