@@ -54,6 +54,8 @@ class QuasiNewton(Stepper):
     ) -> None:
         self._objective, self._test = objective, test
         self._promised: Promise | None = None
+        # A sum over n terms that is not taken in pairs, as by some BLAS, is off by about √n.
+        self._roundings = max(ROUNDINGS, math.sqrt(start.x.size))
         self._space: Space
         if hints.space and (elsewhere := hints.space(method, start, objective)):
             self._space = elsewhere
@@ -134,7 +136,7 @@ class QuasiNewton(Stepper):
             if ending := self._test.wrong_gradient(self, -space.d):
                 return ending
         while True:
-            noise = ROUNDINGS * self._objective.rounding(before) + self._noise
+            noise = self._roundings * self._objective.rounding(before) + self._noise
             outcome = space.step(noise)
             if not isinstance(outcome, Failure):
                 break
