@@ -3,7 +3,7 @@ BIN := .venv/bin
 ALSO_ON_NUMPY := tests/test_quasi_newton_parts.py tests/jax_front/test_minimize_pytrees.py \
 	$(patsubst %,tests/torch_front/test_%.py,drop_in half_precision layouts line_searches options)
 
-.PHONY: demo test installs platforms bench experiments browser
+.PHONY: demo test units installs platforms bench experiments browser
 
 demo: .venv/.plot
 	$(BIN)/python examples/smoothing.py
@@ -15,6 +15,9 @@ test: .venv/.test browser
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2 --dist loadfile
 	THALWEG_BACKEND=numpy $(BIN)/pytest -q -n 2 -m "not native" @tests/core.txt $(ALSO_ON_NUMPY)
+
+units: .venv/.test
+	$(BIN)/python tests/units.py 3000
 
 installs: .venv/.test
 	$(BIN)/python tests/installs.py $(PYTHON)

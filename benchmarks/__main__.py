@@ -14,6 +14,7 @@ NAMES = (
     "steps",
     "rules",
     "quasi_newton",
+    "evaluations",
     "cutest",
     "training",
     "jitted",

@@ -38,6 +38,12 @@ def _ours(fun, x0, bounds, steps, method="lbfgs"):
     return tw.minimize(fun, x0, method, jac=True, bounds=bounds, gtol=1e-9, max_steps=steps).nit
 
 
+def _ours_short(*problem):
+    import thalweg as tw
+
+    return _ours(*problem, tw.LBFGS(10))
+
+
 def _scipy(fun, x0, bounds, steps, method="L-BFGS-B"):
     from scipy.optimize import Bounds, minimize
 
@@ -61,7 +67,8 @@ def _genoxide(fun, x0, bounds, steps):
 
 
 SOLVERS = {
-    "Thalweg": _ours,
+    "Thalweg": _ours_short,
+    "Default": _ours,
     "SciPy": _scipy,
     "genoxide": _genoxide,
     "Thalweg BFGS": functools.partial(_ours, method="bfgs"),
@@ -114,14 +121,15 @@ def main():
                 ]
                 _row((blas, "a third active" if bounded else "none", f"{size:,}"), times)
 
-    table(
-        "L-BFGS-B, an evaluation of a small problem", "BLAS threads", "Bounds", "n", *names, "Ratio"
-    )
+    columns = "BLAS threads", "Bounds", "n", "Default", *names, "Ratio"
+    table("L-BFGS-B, an evaluation of a small problem", *columns)
     for blas, env in BLAS.items():
         for bounded in (False, True):
-            results = in_turn({name: (small, name, bounded) for name in names}, 3, env).values()
+            contenders = {name: (small, name, bounded) for name in ("Default", *names)}
+            results = in_turn(contenders, 3, env).values()
             for size in SMALL:
-                _row((blas, "some" if bounded else "none", size), [r[str(size)] for r in results])
+                default, *times = (r[str(size)] for r in results)
+                _row((blas, "some" if bounded else "none", size, duration(default)), times)
 
     table("L-BFGS-B, growth of a step with n", "Bounds", "n", "Nanoseconds a variable")
     for bounded in (False, True):

@@ -38,8 +38,8 @@ def convex(lab, passes, seed, terms=20, size=200):
     for _ in range(passes * terms):
         sfo.step()
     least, batch = (
-        tw.minimize(lambda w: term(..., w), start, jac=True, max_evals=n).fun
-        for n in (None, passes)
+        tw.minimize(lambda w: term(..., w), start, method, jac=True, max_evals=n).fun
+        for method, n in ((tw.LBFGS(), None), (tw.LBFGS(10), passes))
     )
     return {"SFO": term(..., sfo.x)[0] - least, "L-BFGS": batch - least}
 

@@ -104,8 +104,8 @@ def test_any_changed_byte_or_cut_is_refused(path):
 def test_other_files_are_refused(path):
     save_file({"x": np.zeros(2)}, path)
     refused(path, "not a Thalweg checkpoint")
-    save_file({"x": np.zeros(2)}, path, {"thalweg_checkpoint": "2"})
-    refused(path, "format 2, and this Thalweg reads format 1; upgrade")
+    save_file({"x": np.zeros(2)}, path, {"thalweg_checkpoint": "3"})
+    refused(path, "format 3, and this Thalweg reads formats up to 2; upgrade")
     path.write_text("my notes\n")
     refused(path, "is no checkpoint")
     path.unlink()
@@ -201,7 +201,20 @@ def test_an_optimizer_refuses_a_misfit_and_stays_as_it_was(path):
         tw.Optimizer(reordered, "adam").load(path.with_name("absent"))
 
 
-@pytest.mark.parametrize("name", RUNS)
+def test_stages_of_format_1_keep_their_history_and_converge(path):
+    shutil.copy(STORED / "checkpoint-1-stages.safetensors", path)
+    saved, seen = tw.read_checkpoint(path), []
+    resumed = tw.minimize(
+        **RUNS["stages"], callback=lambda run: seen.append(run.x), checkpoint=path
+    )
+    np.testing.assert_equal(seen[0], saved["x"])
+    assert resumed.history["step"].tolist() == list(range(resumed.nit + 1))
+    assert resumed.history["fun"][10] == saved["fun"]
+    assert resumed.success
+    np.testing.assert_allclose(resumed.x, 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["adam", "lbfgsb"])
 def test_runs_of_format_1_resume(name, path):
     shutil.copy(STORED / f"checkpoint-1-{name}.safetensors", path)
     given, steps = {"fun": rosenbrock, "jac": True, "max_steps": 14} | RUNS[name], []
@@ -213,6 +226,16 @@ def test_runs_of_format_1_resume(name, path):
     assert steps == list(range(10, 15))
     np.testing.assert_allclose(resumed.x, unbroken.x, rtol=1e-4)
     np.testing.assert_allclose(resumed.history["fun"], unbroken.history["fun"], rtol=1e-3)
+
+
+def test_the_default_method_of_format_1_goes_on_with_what_it_had_learned(path):
+    shutil.copy(STORED / "checkpoint-1-default.safetensors", path)
+    saved = tw.read_checkpoint(path)
+    resumed = tw.minimize(rosenbrock, **RUNS["default"], jac=True, checkpoint=path)
+    assert resumed.history["fun"][10] == saved["fun"] > resumed.history["fun"][11]
+    assert resumed.history["nfev"][11] <= saved["nfev"] + 2
+    assert resumed.success
+    np.testing.assert_allclose(resumed.x, 1, rtol=1e-6)
 
 
 def test_an_optimizer_of_format_1_loads():

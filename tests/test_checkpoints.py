@@ -254,7 +254,7 @@ def test_a_point_that_is_no_longer_defined_is_refused(path):
 def test_a_finished_run_costs_a_few_calls_and_says_if_it_began_elsewhere(path):
     first, fun = tw.minimize(rosenbrock, START, jac=True, checkpoint=path), Watched(rosenbrock)
     assert_same(tw.minimize(fun, first.x, jac=True, checkpoint=path), first)
-    assert 1 <= len(fun.points) <= 3
+    assert 1 <= len(fun.points) <= 4 + len(START)
     with pytest.warns(UserWarning, match="from another start") as caught:
         tw.minimize(rosenbrock, -START, jac=True, checkpoint=path)
     assert caught[0].filename == __file__

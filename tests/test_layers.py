@@ -13,7 +13,7 @@ LAYERS = [
     "view precompile",
     "torch jax scipy",
     "run",
-    "optimizer",
+    "optimizer probes",
     "quasi_newton",
     "kernels",
     "storage",

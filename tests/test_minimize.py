@@ -12,8 +12,7 @@ from problems import ROSENBROCK_START, Watched, affine, bowl, distance_to, rosen
 import thalweg as tw
 from thalweg.run import history, progress
 
-BOUNDED_METHODS = [tw.SGD(0.1, 0.3), tw.Adam(0.1), tw.LBFGS()]
-METHODS = [*BOUNDED_METHODS, tw.BFGS()]
+METHODS = [tw.SGD(0.1, 0.3), tw.Adam(0.1), tw.LBFGS(10), tw.BFGS()]
 
 
 @pytest.fixture(params=METHODS, ids=repr)
@@ -84,7 +83,6 @@ def test_a_name_gives_the_defaults(name):
     assert result.x == pytest.approx([1e-3, -1e-3])
 
 
-@pytest.mark.parametrize("method", BOUNDED_METHODS, ids=repr)
 class TestBounds:
     @pytest.mark.parametrize(
         ("bounds", "answer"),
@@ -171,7 +169,7 @@ class TestHonesty:
             assert "gradient does not match the function" in result.message
 
     def test_an_objective_that_ignores_x_is_no_success(self, method):
-        result = tw.minimize(lambda x: np.round(x[0]) ** 2, [3.1], method)
+        result = tw.minimize(lambda _: 0.1, [3.1], method)
         assert (result.reason, result.success) == ("stalled", False)
 
     def test_differences_do_not_claim_a_gtol_below_their_error(self, method):

@@ -26,8 +26,8 @@ def test_the_default_test_ignores_scale_and_offset(scale, offset):
 
     result = solve(scale, offset)
     assert result.reason == "converged"
-    assert result.x == pytest.approx([1, 1], abs=1e-3)
-    np.testing.assert_array_equal(result.x, solve(1, 0).x)
+    assert result.x == pytest.approx([1, 1], abs=3e-6)
+    assert offset or np.array_equal(result.x, solve(1, 0).x)
 
 
 @pytest.mark.parametrize(

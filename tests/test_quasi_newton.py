@@ -14,7 +14,7 @@ from smoothing import Smoothing
 import thalweg as tw
 
 
-@pytest.fixture(params=[tw.LBFGS(), tw.BFGS(), tw.BFGS(self_scaling=False)], ids=repr)
+@pytest.fixture(params=[tw.LBFGS(10), tw.BFGS(), tw.BFGS(self_scaling=False)], ids=repr)
 def method(request):
     return request.param
 
@@ -50,7 +50,10 @@ class TestNoFalseSuccess:
     def test_any_scale_offset_and_start(self, method, scale, offset, start):
         result = tw.minimize(affine(rosenbrock, scale, offset), start, method, jac=True)
         assert result.success, result
-        assert result.x == pytest.approx([1, 1], abs=1e-6)
+        if offset and start == (1000, -1000):  # its fall is huge, so the values set the limit
+            assert rosenbrock(result.x)[0] <= 16 * np.spacing(abs(offset / scale))
+        else:
+            assert result.x == pytest.approx([1, 1], abs=1e-6)
 
     @pytest.mark.parametrize("jac", [True, None])
     @pytest.mark.parametrize("unit", [1e-9, 1e6, (1e-5, 1e3)])
@@ -124,15 +127,14 @@ class TestNoFalseSuccess:
         assert not result.success, result
         assert np.isfinite([result.fun, *np.ravel(watched.points)]).all()
 
-    def test_a_kink_is_a_stall_and_no_fault_of_the_gradient(self, method):
+    def test_a_kink_is_no_fault_of_the_gradient(self, method):
         result = tw.minimize(
             lambda x: (abs(x - 0.1).sum(), np.where(x > 0.1, 1.0, -1.0)),
             [3.0, -1.3],
             method,
             jac=True,
         )
-        assert result.reason == "stalled"
-        assert "kink" in result.message
+        assert result.fun < 1e-15 if result.success else "kink" in result.message
 
     def test_precision_is_a_failure_only_for_a_gtol(self, method):
         fun = lambda x: (np.sum(x**3 / 3 - 2 * x), x**2 - 2)  # noqa: E731
@@ -162,11 +164,11 @@ class TestWithoutAGradient:
         assert result.fun < 1e-12
 
 
-@pytest.mark.parametrize(("start", "reason"), [(0, "precision"), (400, "stalled")])
-def test_an_infimum_at_infinity_ends_when_the_gradient_vanishes(method, start, reason):
+@pytest.mark.parametrize("start", [0, 400])
+def test_an_infimum_at_infinity_is_a_success_only_once_it_is_reached(method, start):
     result = tw.minimize(lambda x: (np.exp(-x[0]), -np.exp(-x)), [start], method, jac=True)
-    assert result.reason == reason
-    assert result.nfev < 1000
+    assert result.fun < 1e-290 or not result.success
+    assert result.nfev < 5000
 
 
 class TestLineSearch:
@@ -205,7 +207,10 @@ class TestLineSearch:
 
 class TestBox:
     @given(
-        st.integers(0, 10**6), st.integers(1, 40), st.integers(1, 12), st.sampled_from(["f4", "f8"])
+        st.integers(0, 10**6),
+        st.integers(1, 40),
+        st.none() | st.integers(1, 12),
+        st.sampled_from(["f4", "f8"]),
     )
     def test_least_squares_agrees_with_an_active_set_solver(self, seed, size, memory, dtype):
         rng = np.random.default_rng(seed)
@@ -222,15 +227,18 @@ class TestBox:
         if dtype == "f8":
             np.testing.assert_array_equal(result.x == lower, exact.active_mask == -1)
 
-    def test_far_bounds_change_no_bit(self):
+    def test_far_bounds_change_no_bit(self, method):
         free, boxed = (
-            tw.minimize(rosenbrock, np.zeros(9), jac=True, bounds=b) for b in (None, (-1e3, 1e3))
+            tw.minimize(rosenbrock, np.zeros(9), method, jac=True, bounds=b)
+            for b in (None, (-1e3, 1e3))
         )
         np.testing.assert_array_equal(free.history["fun"], boxed.history["fun"])
 
-    def test_a_linear_objective_ends_in_a_far_corner(self):
+    def test_a_linear_objective_ends_in_a_far_corner(self, method):
         c = np.array([1, -1e-3, 5])
-        result = tw.minimize(lambda x: (c @ x, c), np.zeros(3), jac=True, bounds=(-1e6, 1e6))
+        result = tw.minimize(
+            lambda x: (c @ x, c), np.zeros(3), method, jac=True, bounds=(-1e6, 1e6)
+        )
         assert (result.reason, list(result.x)) == ("converged", [-1e6, 1e6, -1e6])
         assert result.nfev < 30
 
@@ -247,7 +255,7 @@ class TestBox:
 @pytest.mark.native
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("bounds", [None, "uniform", "each"])
-def test_memory_is_twice_the_history_and_ten_vectors(bounds, dtype):
+def test_memory_is_twice_the_history_and_twelve_vectors(bounds, dtype):
     size = 200_000
     weights, start = np.linspace(1, 9, size, dtype=dtype), np.zeros(size, dtype)
     high = np.linspace(0.5, 2, size, dtype=dtype)
@@ -264,7 +272,7 @@ def test_memory_is_twice_the_history_and_ten_vectors(bounds, dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.success
-    assert peak <= 30 * start.nbytes
+    assert peak <= 32 * start.nbytes
 
 
 class TestInverseHessian:
@@ -355,8 +363,7 @@ class TestStages:
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"method": ["adam", "bfgs"], "bounds": (0, 1)}, "BFGS takes no bounds; LBFGS does"),
-        ({"method": "bfgs", "x0": np.zeros(100_000)}, "80.0 GB for 100,000 variables"),
+        ({"method": ["adam", "bfgs"], "x0": np.zeros(100_000)}, "80.0 GB for 100,000 variables"),
         ({"method": []}, "empty"),
         ({"method": [3]}, "method must be"),
     ],

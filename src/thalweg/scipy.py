@@ -33,14 +33,14 @@ _STATUS = {
     Reason.NON_FINITE: 3,
     Reason.STOPPED: 99,
 }
-_WITHOUT_EFFECT = frozenset({"iprint", "maxls", "workers"})
+_WITHOUT_EFFECT = frozenset({"iprint", "maxls"})
 
 
 def lbfgsb(
     fun: Callable[..., Any],
     x0: ArrayLike,
     *,
-    maxcor: int = 10,
+    maxcor: int | None = None,
     ftol: float | None = None,
     maxiter: int | None = 15_000,
     maxfun: int | None = 15_000,
@@ -113,6 +113,7 @@ def _minimize(
     maxfun: int | None = None,
     return_all: bool = False,
     disp: Any = False,
+    workers: Any = None,
     **unknown: Any,
 ) -> Any:
     name, x0 = type(method).__name__, np.atleast_1d(x0)
@@ -149,6 +150,7 @@ def _minimize(
         max_evals=maxfun,
         callback=callbacks,
         progress=False,
+        workers=workers,
     )
     if disp:
         print(result)

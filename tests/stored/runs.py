@@ -20,6 +20,7 @@ RUNS = {
         "method": tw.NAdam(0.01, average=0.9),
         "callback": [replace_rate, tw.ReduceOnPlateau()],
     },
+    "default": {"x0": START},
     "lbfgsb": {"x0": START, "method": tw.LBFGS(3), "bounds": (-2, 0.6)},
     "stages": {"x0": START, "method": [tw.Stage("adam", 3), "bfgs"], "fun": rosen, "jac": None},
 }

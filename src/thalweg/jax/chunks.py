@@ -37,7 +37,7 @@ class Orders(NamedTuple):
     """Evaluate at x itself."""
     target: Any = -math.inf
     small_gradient: Any = 0.0
-    tiny_move: Any = -1.0
+    tiny_fall: Any = -1.0
     probe_below: Any = 0.0
 
 
@@ -100,9 +100,10 @@ class Chunk:
             fault = jnp.where(is_defined, Fault.NONE, Fault.UNDEFINED)
             fault = jnp.where(move < math.inf, fault, Fault.UNBOUNDED)
             fault = jnp.where(new_state.count == state.count, Fault.OVERFLOW, fault)
-            record = jnp.array([fault, fun, grad_norm, move, g @ (new_x - x), rate, *terms], float)
+            promise = g @ (new_x - x)
+            record = jnp.array([fault, fun, grad_norm, move, promise, rate, *terms], float)
             still = jnp.where(move == 0, still + 1, 0)
-            is_due = (move <= orders.tiny_move) & (grad_norm <= orders.probe_below)
+            is_due = (abs(promise) <= orders.tiny_fall) & (grad_norm <= orders.probe_below)
             ends = (
                 (fault != Fault.NONE)
                 | (fun <= orders.target)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from thalweg.quasi_newton import BFGS, LBFGS
+from thalweg.quasi_newton import BFGS, LBFGS, SHORT_MEMORY
 from thalweg.quasi_newton.inverse import factors, growth_of
 from thalweg.quasi_newton.recursion import weigh_change, weigh_step
 
@@ -76,8 +76,8 @@ class Matrix(NamedTuple):
 def blank(method: LBFGS | BFGS, like: Array) -> Ring | Matrix:
     size, dtype = len(like), like.dtype
     if isinstance(method, BFGS):
-        method.require_fit(size, bounded=False)
+        method.require_fit(size)
         return Matrix(jnp.zeros((size, size), dtype), jnp.zeros((), jnp.int32))
-    width = 2 * method.memory
+    width = 2 * (method.memory or SHORT_MEMORY)
     arrays = jnp.zeros((width, size), dtype), jnp.zeros((width, width), dtype)
     return Ring(*arrays, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32), jnp.ones((), dtype))

@@ -161,8 +161,8 @@ class Chunked(Descent):
             engine.dials.turn_to(steps)
             rate = engine.dials["lr"]
         is_judged = test.gtol is None and not run.is_sampled
-        tiny_move = self._tiny_move if is_judged else -1
-        limits = map(_raised, (run.target, test.gtol or 0, tiny_move, test.probe_below))
+        tiny_fall = self._tiny_fall if is_judged else -1
+        limits = map(_raised, (run.target, test.gtol or 0, tiny_fall, self.probe_below))
         orders = Orders(most, rate, self._still, False, *limits)
         self._x, self._g, self._state, records = self._chunk.run(
             self._x, self._g, self._state, run.step, run.sides, orders

@@ -4,6 +4,6 @@
 interface between them and the vectors; `limited` and `dense` implement it on NumPy arrays.
 """
 
-from thalweg.quasi_newton.methods import BFGS, LBFGS, MEMORY
+from thalweg.quasi_newton.methods import BFGS, LBFGS, MEMORY, SHORT_MEMORY
 
-__all__ = ["BFGS", "LBFGS", "MEMORY"]
+__all__ = ["BFGS", "LBFGS", "MEMORY", "SHORT_MEMORY"]

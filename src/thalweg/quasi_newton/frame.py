@@ -25,7 +25,7 @@ class State(ctypes.Structure):
     _fields_ = [
         *Frame._fields_,
         # The addresses of vectors. After a step, `trial` and `trial_g` are the point before.
-        *fields("x g d trial trial_g copy lower upper fixed s y heap"),
+        *fields("x g d trial trial_g copy lower upper fixed s y heap width"),
         *fields(" ".join(SETTINGS), ctypes.c_double),
         # The totals of programs, in the order in which each leaves them, and the `Report`.
         *fields("move_square move surplus flatness value grad_norm", ctypes.c_double),

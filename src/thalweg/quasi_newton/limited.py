@@ -1,6 +1,7 @@
 """L-BFGS-B on NumPy vectors."""
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,8 +13,10 @@ from thalweg.box import Box
 from thalweg.kernels.memory import Vector, address
 from thalweg.kernels.team import Enlist
 from thalweg.kernels.tiers import Routines
+from thalweg.quasi_newton import scales
 from thalweg.quasi_newton.frame import AIM, AS_IT_IS, COMBINE, FAILED, NEEDS_BOX
 from thalweg.quasi_newton.methods import LBFGS
+from thalweg.quasi_newton.passes import Passes
 from thalweg.quasi_newton.recursion import weights
 from thalweg.quasi_newton.vectors import Evaluate, Vectors
 
@@ -51,7 +54,8 @@ class LimitedMemory(Vectors):
         if box is not None and x.size > MAX_BOUNDED_VARIABLES:
             raise ValueError(f"LBFGS takes at most {MAX_BOUNDED_VARIABLES:,} variables with bounds")
         super().__init__(x, value, g, box, evaluate, method, enlist)
-        state, memory = self._state, method.memory
+        state, memory = self._state, self._passes.kind.memory
+        self._widths: Vector | None = None
         self._history = np.empty((2 * memory, x.size), x.dtype)
         first = address(self._history)
         rows = np.arange(first, first + self._history.nbytes, x.nbytes)
@@ -69,8 +73,22 @@ class LimitedMemory(Vectors):
     def has_curvature(self) -> bool:
         return bool(self._state.count)
 
-    def restart(self, scale: float) -> None:
+    @property
+    def widths(self) -> Vector | float:
+        self._learn()
+        root = math.sqrt(self._state.scale if self._state.count else self._state.first_scale)
+        return root if self._widths is None else root * self._widths
+
+    def doubts_widths(self) -> bool:
+        self._learn()
+        state, sample = self._state, self._history[:, :: self.x.size // scales.SAMPLE | 1]
+        slots = [2 * ((state.newest - age) % state.memory) for age in range(min(state.count, 10))]
+        return scales.look_wrong(sample.__getitem__, self._whole_gram(), slots)
+
+    def restart(self, scale: float, widths: Vector | None = None) -> None:
         super().restart(scale)
+        if widths is not None:
+            self._scale_by(widths)
         state, layout = self._state, self._passes.layout
         if state.ranks:
             state.count, state.ranks, state.newest = 0, 0, -1
@@ -90,13 +108,17 @@ class LimitedMemory(Vectors):
     def inverse_hessian(self) -> "InverseHessian":
         self._learn()
         state = self._state
-        gram = self._gram if self._fixed_gram is None else self._gram + self._fixed_gram
-        history, scale = self._history[: 2 * state.ranks], state.scale if state.count else 1.0
-        return InverseHessian(history, gram, state.newest, state.count, scale)
+        history, scale = (
+            self._history[: 2 * state.ranks],
+            state.scale if state.count else state.first_scale,
+        )
+        return InverseHessian(
+            history, self._whole_gram(), state.newest, state.count, scale, self._widths
+        )
 
     def snapshot(self) -> snapshot.Snapshot:
         saved = super().snapshot() | snapshot.take(self._state, RING)
-        return saved | {"history": self._history[: 2 * self._state.ranks]}
+        return saved | {"history": self._history[: 2 * self._state.ranks], "widths": self._widths}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         state = self._state
@@ -104,9 +126,22 @@ class LimitedMemory(Vectors):
         super().restore({"fixed": None, "fixed_gram": None} | dict(saved))
         snapshot.put_back(state, RING, saved)
         snapshot.fill(self._history[: 2 * state.ranks], saved["history"], "history")
+        if (widths := saved.get("widths")) is not None:
+            self._scale_by(snapshot.fill(np.empty_like(self.x), widths, "widths"))
         if self._fixed is not None:
             self._fixed[:] = self._fixed != 0
             state.fixed_count = np.count_nonzero(self._fixed)
+
+    def _scale_by(self, widths: Vector) -> None:
+        self._widths = np.ascontiguousarray(widths, self.x.dtype)
+        self._state.width = address(self._widths)
+        self._passes = Passes.of(self._passes.kind._replace(is_scaled=True))
+        self._passes.take_over(self._state)
+        self._state.threads = 0
+        self._take_best_routines()
+
+    def _whole_gram(self) -> NDArray[np.float64]:
+        return self._gram if self._fixed_gram is None else self._gram + self._fixed_gram
 
     def _learn(self) -> None:
         if self._state.pending:
@@ -126,19 +161,28 @@ class LimitedMemory(Vectors):
 class InverseHessian:
     """L-BFGS's estimate of the inverse Hessian, as an operator on flat vectors.
 
-    It rests on the last few steps, and is a multiple of the identity across the directions that
+    It rests on the last few steps, and is diagonal across the directions that
     they left out. `scipy.sparse.linalg.aslinearoperator` takes it.
     """
 
     def __init__(
-        self, history: NDArray[Any], gram: NDArray[Any], newest: int, count: int, scale: float
+        self,
+        history: NDArray[Any],
+        gram: NDArray[Any],
+        newest: int,
+        count: int,
+        scale: float,
+        widths: Vector | None = None,
     ) -> None:
         self._history, self._recursion = history, (gram, newest, count, scale)
+        self._widths = np.ones(1) if widths is None else widths
         self.shape, self.dtype = (history.shape[1],) * 2, history.dtype
 
     def __matmul__(self, other: ArrayLike) -> NDArray[Any]:
         v, history = np.asarray(other), self._history
-        return self._recursion[-1] * v - history.T @ (self._middle @ (history @ v))  # type: ignore[no-any-return]
+        widths = self._widths.reshape(-1, *[1] * (v.ndim - 1))
+        v = widths * v
+        return widths * (self._recursion[-1] * v - history.T @ (self._middle @ (history @ v)))  # type: ignore[no-any-return]
 
     dot = matvec = rmatvec = matmat = __matmul__
 
@@ -159,3 +203,18 @@ class InverseHessian:
         for k, unit in enumerate(np.eye(used, len(gram))):
             middle[:, k] = weights(gram, unit, newest, count, scale, np.zeros(len(gram)))[:used]
         return middle
+
+
+class DenseInverseHessian(InverseHessian):
+    """The same interface, for an L-BFGS that has kept all of its steps."""
+
+    def __init__(self, matrix: NDArray[Any]) -> None:
+        self._matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
+
+    def __matmul__(self, other: ArrayLike) -> NDArray[Any]:
+        return self._matrix @ np.asarray(other)  # type: ignore[no-any-return]
+
+    dot = matvec = rmatvec = matmat = __matmul__
+
+    def __repr__(self) -> str:
+        return f"<InverseHessian of shape {self.shape}>"

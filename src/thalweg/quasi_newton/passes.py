@@ -30,13 +30,15 @@ class Kind(NamedTuple):
     box: str
     """Whether there are bounds: "none", "uniform" ones, or a pair for "each" variable."""
     memory: int
+    is_scaled: bool = False
+    """Whether the history is that of the variables over their `width`."""
 
 
 class Passes:
     """The chains for one kind of run. `of` makes each set once."""
 
     def __init__(self, kind: Kind, loops: Loops) -> None:
-        self._kind, self._bounded, self.loops = kind, kind.box != "none", loops
+        self.kind, self._bounded, self.loops = kind, kind.box != "none", loops
         self.layout = Layout.of(kind.memory, self._bounded)
         steps = {
             "place": [self._step(self._place(), "move_square")],
@@ -67,6 +69,12 @@ class Passes:
         State.from_address(start).size = size
         return block.view(float), start
 
+    def take_over(self, state: State) -> None:
+        """A frame that another kind made, which differs only in whether it is scaled."""
+        state.block_size = self.loops.block_size
+        for name, chain in self._chains.items():
+            setattr(state, name, chain.address)
+
     @staticmethod
     @functools.cache
     def of(kind: Kind) -> "Passes":
@@ -81,10 +89,11 @@ class Passes:
         """
 
         def legs(t: Tracer) -> tuple[Real, Real]:
-            to_cauchy = self._inside(t, -t.setting("cauchy_time") * t.load("g"))
-            return to_cauchy, where(t.load("fixed"), 0, t.load("d") - to_cauchy)
+            descent = self._scaled(t, self._scaled(t, t.load("g")))
+            to_cauchy = self._inside(t, -t.setting("cauchy_time") * descent)
+            return to_cauchy, where(t.load("fixed"), 0, self._scaled(t, t.load("d")) - to_cauchy)
 
-        first, second = (self._tracer("x g d fixed", sides=True) for _ in range(2))
+        first, second = (self._tracer("x g d fixed width", sides=True) for _ in range(2))
         to_cauchy, onward = legs(first)
         measure = first.program(peaks=[self._urge(first, first.load("x") + to_cauchy, onward)])
         to_cauchy, onward = legs(second)
@@ -119,7 +128,7 @@ class Passes:
         return t.program(peaks=[self._urge(t, t.load("x"), t.load("d"))])
 
     def _place(self) -> Program:
-        t = self._tracer("x d trial copy", sides=True, dtype=self._kind.dtype)
+        t = self._tracer("x d trial copy", sides=True, dtype=self.kind.dtype)
         x = t.load("x") + t.setting("step") * t.load("d")
         x = clip(x, *self._sides(t)) if self._bounded else x
         move = x - t.load("x")
@@ -134,14 +143,19 @@ class Passes:
         return t.program(sums=[g * t.load("d"), is_held(*point)], peaks=[projected(*point)])
 
     def _pair(self) -> Program:
-        t = self._tracer("x g trial trial_g s y")
+        t = self._tracer("x g trial trial_g s y width")
         s, y = t.load("x") - t.load("trial"), t.load("g") - t.load("trial_g")
-        return t.program({"s": s, "y": t.setting("y_scale") * y})
+        s = s / t.load("width") if self.kind.is_scaled else s
+        return t.program({"s": s, "y": t.setting("y_scale") * self._scaled(t, y)})
 
     def _dots(self, in_box: bool) -> Program:
         # In a box, d holds the projected gradient here.
-        t = self._tracer("d s y fixed old_s old_y" if in_box else "g s y old_s old_y")
-        factors = [t.load("d" if in_box else "g"), t.load("s"), t.load("y")]
+        t = self._tracer("d s y fixed old_s old_y" if in_box else "g s y old_s old_y width")
+        factors = [
+            t.load("d") if in_box else self._scaled(t, t.load("g")),
+            t.load("s"),
+            t.load("y"),
+        ]
         if in_box:
             parts = [t.load("fixed") * v for v in factors[1:]]
             factors[1:] = factors[1] - parts[0], factors[2] - parts[1], *parts
@@ -149,34 +163,42 @@ class Passes:
 
     def _rates(self) -> Program:
         """How soon each variable meets a bound down the gradient: 1 / time, and ∞ if it is held."""
-        t = self._tracer("x g d trial", sides=True)
+        t = self._tracer("x g d trial width", sides=True)
         g, held = t.load("g"), is_held(t.load("x"), t.load("g"), *self._sides(t))
-        free = where(held, 0, g)
-        rate = minimum(self._urge(t, t.load("x"), -free), float(np.finfo(self._kind.dtype).max) / 2)
+        free = where(held, 0, self._scaled(t, g))
+        rate = minimum(
+            self._urge(t, t.load("x"), -self._scaled(t, free)),
+            float(np.finfo(self.kind.dtype).max) / 2,
+        )
         stores = {"d": free, "trial": where(held, math.inf, rate)}
         return t.program(stores, sums=[free * free], peaks=[rate])
 
     def _sum_of_history(self) -> list[Step]:
-        start = self._tracer("g d")
+        start = self._tracer("g d width")
         add = self._tracer("d old_s old_y", settings=("of_s", "of_y"))
         terms = add.setting("of_s") * add.load("old_s") + add.setting("of_y") * add.load("old_y")
         return [
-            self._step(start.program({"d": -start.setting("scale") * start.load("g")})),
+            self._step(
+                start.program({"d": -start.setting("scale") * self._scaled(start, start.load("g"))})
+            ),
             *self._for_each_pair(add.program({"d": add.load("d") + terms})),
         ]
 
     def _finish(self) -> Program:
-        t = self._tracer("x g d fixed" if self._bounded else "g d", sides=True)
-        g, d = t.load("g"), t.load("d")
+        t = self._tracer("x g d fixed width" if self._bounded else "g d width", sides=True)
+        g, d = t.load("g"), self._scaled(t, t.load("d"))
         if not self._bounded:
-            return t.program(sums=[g * d, 0])
+            return t.program({"d": d} if self.kind.is_scaled else {}, sums=[g * d, 0])
         to_bound = where(g > 0, -math.inf, where(g < 0, math.inf, 0))
         inside = self._inside(t, where(t.load("fixed"), to_bound, d))
         return t.program({"d": inside}, sums=[g * inside, inside != d])
 
+    def _scaled(self, t: Tracer, v: Real) -> Real:
+        return v * t.load("width") if self.kind.is_scaled else v
+
     def _inside(self, t: Tracer, d: Real) -> Real:
         """A step cut at the bounds, or a hair beyond, so that clipping lands exactly on them."""
-        stretch = 1 + 4 * float(np.finfo(self._kind.dtype).eps)
+        stretch = 1 + 4 * float(np.finfo(self.kind.dtype).eps)
         return clip(d, *((side - t.load("x")) * stretch for side in self._sides(t)))
 
     def _urge(self, t: Tracer, x: Real, d: Real) -> Real:
@@ -185,7 +207,7 @@ class Passes:
         return where(d == 0, 0, abs(d / room))
 
     def _sides(self, t: Tracer) -> tuple[Real, Real]:
-        if self._kind.box == "uniform":
+        if self.kind.box == "uniform":
             return t.setting("low"), t.setting("high")
         return t.load("lower"), t.load("upper")
 
@@ -196,10 +218,11 @@ class Passes:
         dtype: str = "float64",
         settings: Sequence[str] = SETTINGS,
     ) -> Tracer:
-        names += " lower upper" if sides and self._kind.box == "each" else ""
+        names += " lower upper" if sides and self.kind.box == "each" else ""
         columns = [
-            Column(name, "int8" if name == "fixed" else self._kind.dtype, cold="old_" in name)
+            Column(name, "int8" if name == "fixed" else self.kind.dtype, cold="old_" in name)
             for name in names.split()
+            if name != "width" or self.kind.is_scaled
         ]
         return Tracer(dtype, columns, settings)
 
@@ -216,5 +239,5 @@ class Passes:
                 totals=at.products + 8 * PRODUCTS * j,
                 rank=j,
             )
-            for j in range(self._kind.memory)
+            for j in range(self.kind.memory)
         ]

@@ -54,8 +54,28 @@ class Space(Protocol):
         `noise` is the rounding error of the objective's values.
         """
 
-    def restart(self, scale: float) -> None:
-        """Drop all that is known of the curvature. The next direction is −scale · g, projected."""
+    @property
+    def widths(self) -> Any:
+        """The model's 1 / √curvature: a NumPy vector, or one number for all variables."""
+
+    def restart(self, scale: float, widths: Any = None) -> None:
+        """Drop all that is known of the curvature. The next direction is −scale · widths² · g,
+        projected. The widths stay as they were unless new ones are given."""
+
+    def doubts_widths(self) -> bool:
+        """Whether the last steps suggest that the variables' scales should be measured."""
+
+    def assume(self, inverse: Any) -> None:
+        """For a dense model: go on from this inverse Hessian."""
+
+    def promise(self) -> float:
+        """For a dense model: the fall that it expects of its next step."""
+
+    def aim_along(self, d: Any) -> None:
+        """Search along a NumPy vector next."""
+
+    def jump(self, x: Any, value: float, g: Any) -> None:
+        """Move to a point in NumPy vectors, as a step does."""
 
     def take_gradient(self, g: Any) -> None:
         """Replace the gradient at x."""

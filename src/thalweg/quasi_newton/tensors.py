@@ -15,11 +15,11 @@ from torch import Tensor
 
 from thalweg import snapshot
 from thalweg.kernels.memory import Vector
-from thalweg.quasi_newton import line_search
+from thalweg.quasi_newton import line_search, scales
 from thalweg.quasi_newton.inverse import DenseInverse
 from thalweg.quasi_newton.limited import RING, require_ring
 from thalweg.quasi_newton.line_search import Sample, Wolfe
-from thalweg.quasi_newton.methods import BFGS, LBFGS
+from thalweg.quasi_newton.methods import BFGS, LBFGS, SHORT_MEMORY
 from thalweg.quasi_newton.recursion import weights
 from thalweg.quasi_newton.space import Failure, Report
 
@@ -47,6 +47,7 @@ class Tensors(snapshot.Resumable, ABC):
     ) -> None:
         self._evaluate, self._wolfe, self._home = evaluate, wolfe, home
         self._first_scale, self._flatness = 1.0, 0.0
+        self._widths: Tensor | None = None
         self.relocate(x, value, g)
         self._d = torch.zeros_like(self._g)
 
@@ -73,8 +74,32 @@ class Tensors(snapshot.Resumable, ABC):
     @abstractmethod
     def has_curvature(self) -> bool: ...
 
-    def restart(self, scale: float) -> None:
-        self._first_scale = scale
+    def restart(self, scale: float, widths: Vector | None = None) -> None:
+        self._first_scale, self._is_aimed = scale, False
+        if widths is not None:
+            self._widths = self._home.from_host(widths)
+
+    def doubts_widths(self) -> bool:
+        """A dense model mends its own."""
+        return False
+
+    def assume(self, inverse: Vector) -> None:
+        raise TypeError("only a dense model takes a matrix")
+
+    def aim_along(self, d: Vector) -> None:
+        self._d, self._is_aimed = self._home.from_host(d), True
+
+    def jump(self, x: Vector, value: float, g: Vector) -> None:
+        self.relocate(x, value, g)
+
+    def snapshot(self) -> snapshot.Snapshot:
+        return super().snapshot() | {"widths": self._widths, "is_aimed": self._is_aimed}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        super().restore(saved)
+        self._is_aimed = bool(saved.get("is_aimed"))
+        if (widths := saved.get("widths")) is not None:
+            self._widths = snapshot.fill(torch.empty_like(self._g), widths, "widths")
 
     def take_gradient(self, g: Vector) -> None:
         self.relocate(self.position, self._value, g)
@@ -83,11 +108,13 @@ class Tensors(snapshot.Resumable, ABC):
         x, g = (v if isinstance(v, Tensor) else self._home.from_host(v) for v in (x, g))
         self.position, self._value, self._g = x, value, g
         self._fetched: dict[str, Vector] = {}
+        self._is_aimed = False
         (self.grad_norm,) = self._totals([], g)
 
     def step(self, noise: float) -> Report | Failure:
         x, g = self.position, self._g
-        self._d = d = self._direction() if self.has_curvature else g * -self._first_scale
+        self._aim()
+        d = self._d
         (first_slope,) = self._totals([(g, d)])
         refused: list[Sample] = []
         search = line_search.begin(self._wolfe, self._value, first_slope, noise)
@@ -108,6 +135,7 @@ class Tensors(snapshot.Resumable, ABC):
                     )
                     self._learn(s, (trial_g - g) * y_scale, -(end.step**2) * first_slope)
                     self.position, self._value, self._g, self._fetched = trial, value, trial_g, {}
+                    self._is_aimed = False
                     return end.step, move, surplus, self._flatness, value, grad_norm
             elif move == 0 and search.high.step < math.inf:
                 break
@@ -122,6 +150,27 @@ class Tensors(snapshot.Resumable, ABC):
         largest = [v.abs().max() if len(v) else v.sum() for v in peaks]
         return self._home.totals(torch.stack(sums + [v.double() for v in largest]), len(sums))
 
+    def promise(self) -> float:
+        self._aim()
+        return -self._totals([(self._g, self._d)])[0] / 2
+
+    def _aim(self) -> None:
+        if self._is_aimed:
+            return
+        if self.has_curvature:
+            self._d = self._direction()
+        else:
+            self._d = self._scaled(self._scaled(self._g)) * -self._first_scale
+        self._is_aimed = True
+
+    def _scaled(self, v: Tensor) -> Tensor:
+        return v if self._widths is None else v * self._widths
+
+    def _times_widths(self, scale: float) -> Vector | float:
+        return math.sqrt(scale) * (
+            1.0 if self._widths is None else self._home.to_host(self._widths)
+        )
+
     def _on_host(self, name: str) -> Vector:
         if name not in self._fetched:
             self._fetched[name] = self._home.to_host(getattr(self, name))
@@ -133,17 +182,29 @@ class LimitedMemoryTensors(Tensors):
         self, x: Vector, value: float, g: Vector, evaluate: Evaluate, method: LBFGS, home: Home
     ) -> None:
         super().__init__(x, value, g, evaluate, Wolfe(method.c1, method.c2), home)
-        self.memory, width = method.memory, 2 * method.memory
+        self.memory = method.memory or SHORT_MEMORY
+        width = 2 * self.memory
         self._history, self._gram = self._g.new_empty(width, len(self._g)), np.zeros((width, width))
-        self.scale = 1.0
+        self.scale, self._size = 1.0, x.size
         self.restart(1.0)
 
     @property
     def has_curvature(self) -> bool:
         return self.count > 0
 
-    def restart(self, scale: float) -> None:
-        super().restart(scale)
+    @property
+    def widths(self) -> Vector | float:
+        return self._times_widths(self.scale if self.count else self._first_scale)
+
+    def doubts_widths(self) -> bool:
+        def sample(k: int) -> Vector:
+            return self._home.to_host(self._history[k])[:: self._size // scales.SAMPLE | 1].copy()
+
+        slots = [2 * ((self.newest - age) % self.memory) for age in range(min(self.count, 10))]
+        return scales.look_wrong(sample, self._gram, slots)
+
+    def restart(self, scale: float, widths: Vector | None = None) -> None:
+        super().restart(scale, widths)
         self.count, self.ranks, self.newest = 0, 0, -1
 
     def inverse_hessian(self) -> None:
@@ -162,12 +223,14 @@ class LimitedMemoryTensors(Tensors):
     def _direction(self) -> Tensor:
         used = 2 * self.ranks
         history, gram = self._history[:used], self._gram[:used, :used]
-        products = np.array(self._home.totals(history @ self._g, used))
+        g = self._scaled(self._g)
+        products = np.array(self._home.totals(history @ g, used))
         with np.errstate(all="ignore"):
             found = weights(gram, products, self.newest, self.count, self.scale, np.zeros(used))
-        return self._g.new_tensor(found) @ history - self.scale * self._g
+        return self._scaled(g.new_tensor(found) @ history - self.scale * g)
 
     def _learn(self, s: Tensor, y: Tensor, promise: float) -> None:
+        s, y = s if self._widths is None else s / self._widths, self._scaled(y)
         curvature, change = self._totals([(s, y), (y, y)])
         if not (change > 0 and 0 < curvature / change < math.inf):
             return
@@ -197,9 +260,21 @@ class DenseTensors(Tensors):
     def has_curvature(self) -> bool:
         return self._inverse.is_known
 
-    def restart(self, scale: float) -> None:
-        super().restart(scale)
-        self._inverse.is_known = False
+    @property
+    def widths(self) -> Vector | float:
+        if not self.has_curvature:
+            return self._times_widths(self._first_scale)
+        return self._inverse.matrix.diagonal().sqrt().cpu().numpy()  # type: ignore[no-any-return]
+
+    def restart(self, scale: float, widths: Vector | None = None) -> None:
+        super().restart(scale, widths)
+        self._inverse.forget()
+        if widths is not None:
+            self._inverse.widths = widths.astype(float)
+
+    def assume(self, inverse: Vector) -> None:
+        self._is_aimed = False
+        self._inverse.assume(inverse)
 
     def inverse_hessian(self) -> Any:
         return self._inverse.matrix.cpu().numpy() if self.has_curvature else np.eye(len(self._g))

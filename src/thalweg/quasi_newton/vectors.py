@@ -52,7 +52,7 @@ class Vectors(snapshot.Resumable, ABC):
     ) -> None:
         self.x, self._evaluate = x, evaluate
         self._trial, self.d = empty_above_a_gap(x), np.zeros(x.size, x.dtype)
-        memory = method.memory if isinstance(method, LBFGS) else 0
+        memory = (method.memory or 0) if isinstance(method, LBFGS) else 0
         sides = "none" if box is None else "uniform" if box.is_uniform else "each"
         ROUTINES.compiled()  # so that the compiler is at work while the loops are made
         self._passes = passes = Passes.of(Kind(_PRECISIONS[x.itemsize], sides, memory))
@@ -101,7 +101,30 @@ class Vectors(snapshot.Resumable, ABC):
         log = self._part(self._passes.layout.refused, 3 * state.trials).reshape(-1, 3)
         return Failure(state.slope, [Sample(*trial) for trial in log.tolist()])
 
-    def restart(self, scale: float) -> None:
+    def aim_along(self, d: Vector) -> None:
+        self.d[:] = d
+        if box := self._box:  # a hair beyond a bound that it reaches, so that clipping lands on it
+            lands = (d <= box.lower - self.x) | (d >= box.upper - self.x)
+            self.d[lands] *= 1 + 4 * np.finfo(self.d.dtype).eps
+        self._state.slope, self._is_aimed = d @ self.g, True
+
+    def jump(self, x: Vector, value: float, g: Vector) -> None:
+        self._learn()
+        state, (self.x, self._trial) = self._state, (self._trial, self.x)
+        state.x, state.trial = state.trial, state.x
+        self.relocate(x, value, g)
+
+    def doubts_widths(self) -> bool:
+        """A dense model mends its own."""
+        return False
+
+    def promise(self) -> float:
+        raise TypeError("only a dense model knows its next step before the search")
+
+    def assume(self, inverse: NDArray[Any]) -> None:
+        raise TypeError("only a dense model takes a matrix")
+
+    def restart(self, scale: float, widths: Vector | None = None) -> None:
         self._state.first_scale, self._state.pending, self._is_aimed = scale, False, False
 
     def take_gradient(self, g: Vector) -> None:

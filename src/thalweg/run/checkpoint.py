@@ -16,6 +16,7 @@ import numpy as np
 
 from thalweg.box import Box
 from thalweg.kernels.memory import Vector
+from thalweg.run.migration import method_text
 from thalweg.run.objective import Objective
 from thalweg.run.user_state import copied, require_storable
 from thalweg.settings import NON_NEGATIVE, Settings, setting
@@ -73,7 +74,9 @@ class Keeper:
         self.due = 0.0
         if self.path.exists():
             self.saved = file.read_checkpoint(self.path)
-            file.require_same(self.path, self.saved, self._made_for)
+            is_old = "schedules" not in self.saved  # format 1
+            old_method = {"method": method_text(made_for["method"])} if is_old else {}
+            file.require_same(self.path, self.saved, self._made_for | old_method)
             schedules.require_same(self.path, self.saved, self.saved.get("step"))
             self._origin = self.saved.get("origin", self._origin)
 

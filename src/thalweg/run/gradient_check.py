@@ -3,16 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thalweg.box import make_box
-from thalweg.kernels.memory import Vector
-from thalweg.run.differences import Differences
-from thalweg.run.objective import Objective, is_usable
+from thalweg.run.objective import Objective
 from thalweg.run.variables import Variables
 from thalweg.settings import NON_NEGATIVE
 
@@ -62,13 +59,21 @@ def check_gradient(
     if given is None or not math.isfinite(value):
         raise ValueError(f"fun is {value} at x, so it has no gradient there")
 
-    # The second estimate has steps fitted to the first, and their gap shows the truncation.
-    differences = Differences(objective, central=True)
-    estimate = differences.gradient(point, value)
+    # The second estimate has shorter steps, and the gap between the two shows the truncation.
+    by_values = Objective(
+        lambda x: objective.value(variables.gradient(x)), "3-point", (), variables, box
+    )
+    by_values.eps, differences = objective.eps, by_values.differences
+    assert differences is not None
+    estimate = by_values.gradient(point, value)
     tolerance = rtol * np.abs(estimate) + _SAFETY * differences.error
     if not (np.abs(given - estimate) <= tolerance).all():
-        differences.shorten()
-        rough, estimate = estimate, differences.gradient(point, value)
+        site = by_values.site(point, value, None)
+        site = site if site.energy else site._replace(eps=site.eps / 256)  # which sizes its steps
+        rough, estimate = (
+            estimate,
+            by_values.answer(differences.gradient(site._replace(energy=site.energy / 1e3))),
+        )
         tolerance = rtol * np.abs(estimate) + _SAFETY * differences.error + np.abs(rough - estimate)
     if box:
         tolerance[np.broadcast_to(box.lower == box.upper, point.shape)] = math.inf
@@ -89,37 +94,3 @@ def check_gradient(
             f"give {estimate[at]:.8g}."
         )
     return GradientCheck(not wrong.any(), message, given, estimate, wrong)
-
-
-def slopes_disagree(objective: Objective, x: Vector, direction: Vector) -> str | None:
-    """Compare the gradient with the function along a line, and describe a mismatch.
-
-    Between two points the function rises by the mean of their slopes, but for a term that
-    vanishes as the points close in, and for noise, which grows. What stays the same at every
-    spacing is an error in the gradient. `x` itself is left out, since it may sit on a kink.
-    """
-    samples = []
-    for length in 0.25 ** np.arange(6):
-        with np.errstate(over="ignore"):
-            point = x + x.dtype.type(length) * direction
-        point = objective.box.clip(point) if objective.box else point
-        value, g = objective.at_spare(point.copy())
-        if is_usable(g, value):
-            samples.append((length, point, value, g))
-    gaps = []
-    for (far, x_far, f_far, g_far), (near, x_near, f_near, g_near) in pairwise(samples):
-        step, run = x_far - x_near, far - near
-        rise, expected = f_far - f_near, float(g_far @ step + g_near @ step) / 2
-        shows = abs(rise - expected) > 100 * objective.rounding(f_near) + 1e-2 * abs(expected)
-        gaps.append(((rise - expected) / run if shows else math.nan, rise / run, expected / run))
-    for (first, *_), (second, *_), (third, seen, claimed) in zip(
-        gaps, gaps[1:], gaps[2:], strict=False
-    ):
-        if abs(first - third) < 0.3 * abs(third) and abs(second - third) < 0.15 * abs(third):
-            length = float(np.linalg.norm(direction))
-            return (
-                "The gradient does not match the function: along one line it gives a slope of "
-                f"{claimed / length:.3g}, where the function's is {seen / length:.3g}. "
-                "thalweg.check_gradient shows which components are wrong."
-            )
-    return None

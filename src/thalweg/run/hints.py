@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from thalweg.kernels import team
@@ -36,5 +37,7 @@ class Hints(NamedTuple):
     """Whether the function leaves x alone and returns a new gradient, so neither needs a copy."""
     made_for: Callable[[], dict[str, str]] = dict
     """What a checkpoint must have been saved with, in words: its "function" and "shape"."""
+    tolerable: tuple[type[Exception], ...] = (ArithmeticError, np.linalg.LinAlgError)
+    """Errors at a trial point that only shorten the step."""
     kept: Resumable | None = None
     """The front end's own part of a checkpoint."""

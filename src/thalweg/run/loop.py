@@ -19,6 +19,7 @@ from thalweg.run.progress import Progress
 from thalweg.run.result import Ending, Reason, Result
 from thalweg.run.stepper import Point, Stepper
 from thalweg.run.trace_writer import TraceWriter
+from thalweg.run.workers import Workers
 
 _ENDS_A_STAGE_ONLY = (Reason.CONVERGED, Reason.PRECISION, Reason.STALLED)
 
@@ -134,6 +135,7 @@ class Loop:
         objective = self._objective
         x = objective.variables.start
         fun, jac = objective.evaluate(x, ceiling=-math.inf)
+        objective.start_from(fun if math.isfinite(fun) else -math.inf)
         if jac is None and math.isfinite(fun):
             try:
                 jac = objective.gradient(x, fun)
@@ -147,7 +149,9 @@ class Loop:
             return self._begin(leg, Point(x, fun, jac))
         what = "gradient is not finite" if math.isfinite(fun) else f"objective is {fun}"
         message = f"The {what} at x0. Start where it is defined."
-        return _Unstarted(x, fun, jac, Ending(Reason.NON_FINITE, message))
+        return _Unstarted(
+            x, fun, jac, objective.raise_if_blocked(Ending(Reason.NON_FINITE, message))
+        )
 
     def _follow(self, stepper: Stepper, last_step: float) -> Ending:
         """Step until something ends the stage."""
@@ -221,13 +225,20 @@ class Loop:
             njev=objective.njev,
             success=reason.is_success(self._limits.gtol),
             reason=reason,
-            message=ending.message,
+            message=ending.message + _about_errors(objective.errors),
             history=self._history.columns(self._row(at), self._run._recorded),
             **at.extras(),
         )
 
 
-_USERS_CODE = {f.__code__ for f in (Objective._call, Objective.gradient, Loop._call_back)}
+def _about_errors(count: int) -> str:
+    calls = "1 trial point" if count == 1 else f"{count:,} trial points"
+    return f" The objective raised an error at {calls}, which counted as NaN." if count else ""
+
+
+_USERS_CODE = {
+    f.__code__ for f in (Objective._call, Objective.gradient, Workers.map, Loop._call_back)
+}
 
 
 def result_so_far(error: BaseException | None = None) -> Result:

@@ -22,6 +22,7 @@ from thalweg.run.stages import describe, identify, legs, stages_of
 from thalweg.run.stationarity import Stationarity
 from thalweg.run.trace_writer import TraceWriter
 from thalweg.run.variables import Variables
+from thalweg.run.workers import Workers
 from thalweg.settings import COUNT, FINITE, NON_NEGATIVE, POSITIVE_COUNT, Range
 from thalweg.storage import lock
 from thalweg.storage.file import FilePath
@@ -47,6 +48,7 @@ def minimize(
     progress: bool | None = None,
     trace: FilePath | None = None,
     checkpoint: FilePath | Checkpoint | None = None,
+    workers: int | Callable[..., Any] | None = None,
 ) -> Result:
     """Find a local minimum of `fun(x, *args)`, starting from `x0`.
 
@@ -65,7 +67,7 @@ def minimize(
         package's or SciPy's). None is no bound. `fun` is never called outside them.
     gtol
         Converge when no component of the projected gradient exceeds this. The default is a test
-        that does not depend on the scale or offset of `fun`.
+        that does not depend on the units or origins of `fun` and its variables.
     max_steps, max_evals, max_time
         Budgets for the whole run: steps, calls of `fun`, and seconds. None is no limit.
     target
@@ -79,6 +81,8 @@ def minimize(
     checkpoint
         A file to save the run in, at intervals and however it ends. If it exists, the run goes on
         from there, and not from `x0`; only `max_time` then counts afresh.
+    workers
+        For finite differences: a map such as `pool.map`, or a count of processes (-1: one a core).
     """
     return solve(
         fun,
@@ -97,6 +101,7 @@ def minimize(
         progress=progress,
         trace=trace,
         checkpoint=checkpoint,
+        workers=workers,
     )
 
 
@@ -118,6 +123,7 @@ def solve(
     progress: bool | None,
     trace: FilePath | None = None,
     checkpoint: FilePath | Checkpoint | None = None,
+    workers: Any = None,
 ) -> Result:
     """`minimize`, for front ends."""
     started = perf_counter()
@@ -135,20 +141,21 @@ def solve(
     if box:
         box.clip(variables.start)
     deadline = started + limits.max_time
-    objective = Objective(fun, jac, args, variables, box, limits.max_evals, deadline, hints)
+    team = None if workers is None else Workers(workers)
+    objective = Objective(fun, jac, args, variables, box, limits.max_evals, deadline, hints, team)
     test = Stationarity(objective, limits.gtol, hints.has_slowed)
     writer = None if trace is None else TraceWriter(trace, describe(method))
     stages = legs(method, objective, test, hints)
     parts = objective, limits, callbacks, bar, writer, started, hints
-    if checkpoint is None and writer is None:
+    if checkpoint is None and writer is None and team is None:
         return Loop(*parts).run(stages)
     saving = None if checkpoint is None else as_checkpoint(checkpoint)
     paths = [Path(each.path) for each in (saving, writer) if each]
     if len(set(map(os.path.realpath, paths))) < len(paths):
         raise ValueError(f"trace and checkpoint must be two files, and both are {trace}")
-    with ExitStack() as locks:
+    with team or ExitStack() as opened:
         for path in paths:
-            locks.enter_context(lock.writing(path))
+            opened.enter_context(lock.writing(path))
         if saving is None:
             return Loop(*parts).run(stages)
         made_for = {"method": identify(method), **hints.made_for()}

@@ -46,8 +46,17 @@ def sight(objective: Objective, x: Vector) -> Sighting:
     with objective.off_the_books():
         if not objective.differences:
             return Sighting(*objective.evaluate(x))
-        points = x.copy(), objective.differences.forward_points(x)
+        points = x.copy(), _neighbour(objective, x)
         return Sighting(*map(objective.value, points))
+
+
+def _neighbour(objective: Objective, x: Vector) -> Vector:
+    box, here = objective.box, x.astype(float)
+    steps = math.sqrt(objective.eps) * np.where(here != 0, np.abs(here), 1)
+    if box is None:
+        return np.asarray(here + steps, x.dtype)
+    backward = (here + steps > box.upper) & (here - box.lower > box.upper - here)
+    return box.clip(np.where(backward, here - steps, here + steps).astype(x.dtype))
 
 
 def revise(objective: Objective, at: Stepper) -> bool:

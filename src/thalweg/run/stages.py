@@ -69,7 +69,7 @@ def legs(given: Any, objective: Objective, test: Stationarity, hints: Hints) -> 
     found = []
     for method, steps in stages_of(given):
         if isinstance(method, BFGS):
-            method.require_fit(objective.variables.start.size, objective.box is not None)
+            method.require_fit(objective.variables.start.size)
         begin = functools.partial(_begin, method, objective, test, hints)
         found.append(Leg(begin, math.inf if steps is None else steps))
     return found
@@ -83,8 +83,6 @@ def _begin(
     start: Point,
     max_steps: float,
 ) -> Stepper:
-    test.restart()
-    test.note(start.x)
     if isinstance(method, Rule):
         if hints.descent:
             return hints.descent(method, start, objective, test, max_steps)  # type: ignore[no-any-return]

@@ -16,7 +16,7 @@ from thalweg.storage.values import Arrays, pack, unpack
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
-VERSION = 1
+VERSION = 2
 MAX_JSON_BYTES = 40 * 10**6
 """Quoted, this much still fits the 100 MB that safetensors allows a header."""
 
@@ -145,9 +145,9 @@ def _around(text: str, place: int, reach: int = 100) -> str:
 def _require_version(path: FilePath, version: str | None) -> None:
     if version is None:
         raise CheckpointError(f"{path} is not a Thalweg checkpoint")
-    if version != str(VERSION):
+    if version not in ("1", str(VERSION)):
         raise CheckpointError(
-            f"{path} is a checkpoint of format {version}, and this Thalweg reads format "
+            f"{path} is a checkpoint of format {version}, and this Thalweg reads formats up to "
             f"{VERSION}; upgrade it"
         )
 

@@ -173,7 +173,7 @@ class LBFGS(torch.optim.Optimizer):
                     return ending
                 counts["n_iter"] = counts.get("n_iter", 0) + 1
                 if abs(before - at.fun) < least_change:
-                    return search.test.verdict(at, True) or Ending(
+                    return search.test.judge(at, search.test.examine(at, None, 0.0)) or Ending(
                         Reason.STALLED,
                         f"The loss changed by less than tolerance_change={least_change:g}, at a "
                         f"gradient of {at.grad_norm:.2g} that does not show a minimum.",
@@ -224,7 +224,10 @@ class _Search:
         self.problem = Problem(flat, optimizer._ranks.spread)
         variables = Variables(self.problem.start(), "params")
         box = make_box(flat.bounds(groups), variables.shape, variables.dtype)
-        self._objective = Objective(self.problem, True, (), variables, box)
+        self._objective = Objective(
+            self.problem, True, (), variables, box, hints=self.problem.hints
+        )
+        self._objective.limits_probes = False
         self.test = Stationarity(self._objective, optimizer._setting("tolerance_grad"), None)
         self.stepper: QuasiNewton | None = None
         self._is_under_way = False
@@ -248,7 +251,6 @@ class _Search:
             if at is not None:
                 at.relocate(x, value, g)
             else:
-                self.test.note(x)
                 at = QuasiNewton(
                     self._method, Point(x, value, g), objective, self.test, self.problem.hints
                 )

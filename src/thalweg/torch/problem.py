@@ -38,7 +38,13 @@ class Problem:
         groups = (group for mesh in meshes for group in mesh.get_all_groups())
         self.spread: Spread = tuple(dict.fromkeys((*data_spread, *groups)))
         self._looks_for_ranks = not self.spread and dist.is_available() and dist.is_initialized()
-        self.hints = Hints(enlist=enlist, space=self._space, on_exit=flat.assign)
+        # An error on one rank alone would leave the others waiting in a collective.
+        is_alone = not (self.spread or self._looks_for_ranks)
+        singular = torch.linalg.LinAlgError  # type: ignore[attr-defined]
+        tolerable = (*Hints().tolerable, singular) if is_alone else ()
+        self.hints = Hints(
+            enlist=enlist, space=self._space, on_exit=flat.assign, tolerable=tolerable
+        )
 
     def __call__(self, x: Vector | Tensor) -> tuple[float, Vector | Tensor]:
         """The loss and the gradient, which is a whole or a part as x is."""

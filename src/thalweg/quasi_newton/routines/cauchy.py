@@ -100,6 +100,7 @@ def _pass_at_once(address: int, count: int, *rest: Any) -> tuple[Progress, bool]
     for batch in elements.batches(variables, 4 * size):
         rates, g = np.array([all_rates[batch], elements.whole(state, state.g)[batch]], float)
         times, cuts = np.r_[time, 1 / rates], np.r_[cut, rates]
+        g = g * elements.whole(state, state.width)[batch] if state.width else g
         w = elements.of_history(state, words(state.work)[:size], batch)
         solve_lower(matrix(state.factor, width, width), size, w_hat := w.copy())
         terms = g * w, times[1:] * g * w, g * w_hat, times[1:] * g * w_hat
@@ -130,6 +131,7 @@ def _pass_bounds(
     for left in range(count - 1, -1, -1):
         i = heap[0]
         rate, g = real(item(state.trial, i, itemsize)), item(state.g, i, itemsize)
+        g = g * item(state.width, i, itemsize) if state.width else g
         if not _is_met(rate, _least_time(address, p_hat, landed_hat, square, time), cut):
             return (square, time, cut), False
         _sift(address, heap[left], 0, left)

@@ -1,0 +1,150 @@
+"""Gradients by finite differences, whose steps follow each variable's curvature.
+
+Central differences measure that curvature. Forward ones then serve while the gradient is large.
+No point lies outside the bounds.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from thalweg.box import Box
+from thalweg.kernels.memory import Vector
+from thalweg.probes.lines import Axis, Line, Parabola, first_steps, parabolas
+from thalweg.probes.requests import Asking, Request, Site
+from thalweg.snapshot import Resumable, Snapshot, fill
+
+_FORWARD_ENERGY = 100
+"""Of a forward step, in units of the noise, which is often more than its estimate."""
+
+
+def from_slopes(steps: Any, slopes: Any) -> Vector:
+    """The gradient that has these slopes along the columns of `steps`."""
+    units = np.abs(steps).max(1)
+    units[units == 0] = 1
+    return np.linalg.lstsq(steps.T / units, slopes, rcond=1e-300)[0] / units  # type: ignore[no-any-return]
+
+
+class Differences(Resumable):
+    """After each central gradient, `error` bounds each of its components, roughly.
+
+    Arrays are replaced and never changed, since a snapshot may hold them.
+    """
+
+    _kept = "is_central saw_change error curvatures grain narrowing _taken"
+
+    def __init__(
+        self, size: int, box: Box | None, central: bool, step: Any = None, relative_step: Any = None
+    ) -> None:
+        self.is_central, self._taken = central, 0
+        self._least = [None if given is None else np.abs(given) for given in (step, relative_step)]
+        self.curvatures, self.error = np.zeros(size), np.zeros(size)
+        """Each variable's second derivative, or what stands in for it; 0 if it is not known."""
+        self.grain = 0.0
+        """Σ |gᵢ xᵢ| at the last point. Rounding x changes the value by eps times this."""
+        self.basis: Any = None
+        """Steps to take in place of the axes, a column each, along a valley that those miss."""
+        self.narrowing = 1.0
+        """What the energy of central differences is divided by, where truncation has shown."""
+        self.saw_change = False
+        """Whether any step has changed the objective's value at all."""
+        is_movable = np.broadcast_to(True if box is None else box.lower < box.upper, size)
+        self.movable: list[int] = np.flatnonzero(is_movable).tolist()
+
+    def gradient(self, site: Site, again: bool = False) -> Asking[Vector]:
+        """A variable that equal bounds fix gets zero."""
+        self._taken += not again
+        # Curvatures change as the run moves.
+        is_due = again or self._taken == 1 or (self._taken >= 16 and self._taken.bit_count() == 1)
+        if not (self.is_central or is_due) and (g := (yield from self._forward(site))) is not None:
+            return g
+        if self.basis is not None:
+            lines = [Line(site, step) for step in self.basis.T]
+            fits = yield from parabolas(site, lines, [1.0] * len(lines))
+            pairs = [(line, fit) for line, fit in zip(lines, fits, strict=True) if fit]
+            if len(pairs) == len(lines):
+                self.basis = np.transpose(
+                    [line.point(fit.step) - site.x for line, fit in pairs]
+                ).astype(float)
+                return self._cast(from_slopes(self.basis, [fit.slope for _, fit in pairs]), site)
+        return self.taken_from(site, (yield from self.along_axes(site)))
+
+    def snapshot(self) -> Snapshot:
+        return super().snapshot() | {"basis": self.basis}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        super().restore(saved)
+        shape, basis = (len(self.error), len(self.movable)), saved["basis"]
+        self.basis = None if basis is None else fill(np.empty(shape), basis, "basis")
+
+    def along_axes(self, site: Site) -> Asking[list[Parabola | None]]:
+        """For the `movable` variables."""
+        least, guesses = self._least_steps(site.x).tolist(), first_steps(site, self.curvatures)
+        axes = [Axis(site, i, least[i]) for i in self.movable]
+        return parabolas(site, axes, guesses[self.movable].tolist())
+
+    def taken_from(self, site: Site, fits: list[Parabola | None]) -> Vector:
+        """The central gradient, from what `along_axes` found."""
+        (g, self.error, self.curvatures), self.basis = np.zeros((3, site.x.size)), None
+        for i, fit in zip(self.movable, fits, strict=True):
+            if fit is None:
+                g[i] = math.nan
+                continue
+            step, effect = abs(fit.step), fit.effect(site)
+            g[i], self.curvatures[i] = fit.slope / fit.step, effect / step / step
+            noise = site.noise + site.eps * (abs(g.item(i) * site.x.item(i)) + abs(fit.slope))
+            # The energy was chosen as the geometric mean of the noise and of the fall over which
+            # the curvature changes.
+            self.error[i] = (noise + abs(fit.bend) * math.sqrt(noise / (effect or 1)) / 6) / step
+            self.saw_change = self.saw_change or effect > 0
+        self.saw_change = self.saw_change or not self.movable
+        return self._cast(g, site)
+
+    def forward_steps(self, site: Site) -> Vector:
+        with np.errstate(all="ignore"):
+            steps = np.sqrt(_FORWARD_ENERGY * site.noise / self.curvatures)
+        size = np.abs(site.x)
+        if not 0 < steps.sum() < math.inf:  # a variable that had no effect may have one by now
+            usual = math.sqrt(site.eps) * np.maximum(size, 1)
+            steps = np.where((steps > 0) & (steps < math.inf), steps, usual)
+        steps = np.maximum(steps, 4 * site.eps * size)
+        if self._least[0] is None and self._least[1] is None:
+            return steps
+        return np.maximum(steps, self._least_steps(site.x))
+
+    def _forward(self, site: Site) -> Asking[Vector | None]:
+        """None if the differences are not to be trusted."""
+        x, box, steps = site.x, site.box, self.forward_steps(site)
+        there = x + steps
+        if box is not None and (there > box.upper).any():
+            backward = (there > box.upper) & (x - box.lower > box.upper - x)
+            there = box.clip(np.where(backward, x - steps, there))
+        there, movable = there.astype(x.dtype, copy=False), self.movable
+
+        def neighbours() -> Iterator[Vector]:
+            for i in movable:
+                neighbour = x.copy()
+                neighbour[i] = there[i]
+                yield neighbour
+
+        samples = yield Request(neighbours(), len(movable))
+        rises = [value - site.value for value, _ in samples]
+        if not 30 * site.noise < sum(map(abs, rises)) < math.inf:
+            return None
+        g, runs = [0.0] * x.size, np.subtract(there, x, dtype=float).tolist()
+        for i, rise in zip(movable, rises, strict=True):
+            g[i] = rise / runs[i] if runs[i] else 0.0
+        return self._cast(np.array(g), site)
+
+    def _least_steps(self, x: Vector) -> Vector:
+        step, relative = (0.0 if given is None else given for given in self._least)
+        return np.maximum(step, relative * np.maximum(np.abs(x, dtype=float), 1))
+
+    def _cast(self, g: Vector, site: Site) -> Vector:
+        self.grain = grain if (grain := float(np.abs(g) @ np.abs(site.x))) < math.inf else 0.0
+        if site.x.itemsize == 8:
+            return g
+        with np.errstate(over="ignore"):
+            return g.astype(site.x.dtype)

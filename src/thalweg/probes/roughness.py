@@ -1,0 +1,85 @@
+"""Why values do not behave as a smooth function's would: noise, a kink, or a wrong gradient."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from thalweg.kernels.memory import Vector
+from thalweg.probes.requests import Asking, Request, Site
+
+_OFFSETS = np.array([-3.0, -2.3, -1.45, -0.8, -0.27, 0.35, 0.9, 1.6, 2.2, 3.0])
+"""Uneven, so that they do not fall into step with a rounding."""
+_FINER = 30
+
+
+class Roughness(NamedTuple):
+    noise: float = 0.0
+    is_kink: bool = False
+
+
+def roughness(site: Site, step: Vector) -> Asking[Roughness]:
+    """What a polynomial leaves of the values along a step, at two spacings.
+
+    Noise and jumps leave as much at both. What a kink leaves shrinks with the spacing or vanishes,
+    and a smooth function leaves only rounding.
+    """
+    offsets = _OFFSETS
+    if box := site.box:
+        step = np.where(
+            (site.x - 3 * abs(step) < box.lower) | (site.x + 3 * abs(step) > box.upper), 0, step
+        )
+    if not step.any():
+        return Roughness()
+    points = [(site.x + t * step).astype(site.x.dtype) for t in (*offsets, *offsets / _FINER)]
+    rises = np.array([value - site.value for value, _ in (yield Request(points, len(points)))])
+    if not np.isfinite(rises).all():
+        return Roughness()
+    basis = np.vander(np.r_[0, offsets], 5)
+    table = np.r_[np.zeros((1, 2)), rises.reshape(2, -1).T]
+    left = table - basis @ np.linalg.lstsq(basis, table)[0]
+    coarse, fine = (math.hypot(*column) / math.sqrt(len(basis) - 5) for column in left.T)
+    if coarse <= 2 * site.noise:
+        return Roughness()
+    if coarse < 6 * fine or len(set(table[:, 1])) <= 2:  # a staircase has few levels
+        return Roughness(noise=coarse)
+    return Roughness(is_kink=True) if coarse > 1e-3 * np.abs(rises).max() else Roughness(fine)
+
+
+def mismatch(site: Site, step: Vector) -> Asking[str | None]:
+    """Compare the gradient with the function along a step, and describe a difference.
+
+    Between two points the function rises by the mean of their slopes, but for a term that
+    vanishes as the points close in, and for noise, which grows. What stays the same at every
+    spacing is an error in the gradient. x itself is left out, since it may sit on a kink.
+    """
+    gaps, before = [], None
+    for length in 0.25 ** np.arange(6):
+        with np.errstate(over="ignore"):
+            point = (site.x + length * step).astype(site.x.dtype)
+        point = site.box.clip(point) if site.box else point
+        ((value, g),) = yield Request([point.copy()], 1, True)
+        if g is None or not (math.isfinite(value) and np.isfinite(g).all()):
+            continue
+        if before:
+            far, x_far, f_far, g_far = before
+            with np.errstate(all="ignore"):
+                rise, expected = f_far - value, float((g_far + g) @ (x_far - point)) / 2
+            shows = rise and abs(rise - expected) > 100 * site.noise + 1e-2 * abs(expected)
+            run = far - length
+            gaps.append(
+                ((rise - expected) / run if shows else math.nan, rise / run, expected / run)
+            )
+        before = length, point, value, g
+    for ((first, *_), (second, *_)), (third, seen, claimed) in zip(
+        pairwise(gaps), gaps[2:], strict=False
+    ):
+        if abs(first - third) < 0.3 * abs(third) and abs(second - third) < 0.15 * abs(third):
+            size = math.sqrt(np.square(step, dtype=float).sum())
+            return (
+                "The gradient does not match the function: along one line it gives a slope of "
+                f"{claimed / size:.3g}, where the function's is {seen / size:.3g}. "
+                "thalweg.check_gradient shows which components are wrong."
+            )
+    return None
