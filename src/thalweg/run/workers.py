@@ -39,9 +39,13 @@ class Workers(ExitStack):
         if self._map is None:
             with LOADING:
                 from concurrent.futures.process import ProcessPoolExecutor
+                from multiprocessing import get_context
 
             count = (os.cpu_count() or 1) if self._count == -1 else self._count
-            self._map = map if count == 1 else self.enter_context(ProcessPoolExecutor(count)).map
+            context = get_context("spawn")  # a fork can deadlock beside JAX's or torch's threads
+            self._map = (
+                map if count == 1 else self.enter_context(ProcessPoolExecutor(count, context)).map
+            )
         results, points = list[Any](), iter(points)
         while batch := list(islice(points, max(64, _BATCH_BYTES // point_bytes))):
             results += self._map(call, batch)
