@@ -61,9 +61,11 @@ def test_an_objective_may_keep_or_spoil_x_and_reuse_its_buffer(method, size, sep
         kept.append((x, value))
         return value, buffer
 
-    expected = tw.minimize(clean, np.zeros(size), method, jac=True, max_steps=30)
-    fun, jac = (value_only(rude), lambda x: rude(x)[1]) if separate_jac else (rude, True)
-    result = tw.minimize(fun, np.zeros(size), method, jac=jac, max_steps=30)
+    def solve(pair):
+        fun, jac = (value_only(pair), lambda x: pair(x)[1]) if separate_jac else (pair, True)
+        return tw.minimize(fun, np.zeros(size), method, jac=jac, max_steps=30)
+
+    expected, result = solve(clean), solve(rude)
     buffer[:] = np.nan
     np.testing.assert_array_equal([result.x, result.jac], [expected.x, expected.jac])
     assert all((x == value).all() for x, value in kept)
