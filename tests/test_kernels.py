@@ -110,3 +110,30 @@ def test_forks_and_threads_at_once_on_a_cold_cache_get_the_serial_results(python
     serial = python(MIXED_JOB + "    print(list(map(job, range(8))))", THALWEG_NUM_THREADS=1)
     printed = python(MIXED_JOB + together, THALWEG_CACHE_DIR=tmp_path, THALWEG_NUM_THREADS=3)
     assert printed.splitlines() == [serial] * 3
+
+
+def test_a_run_imports_nothing_that_a_fork_could_cut_in_half(python, tmp_path):
+    """NumPy imports parts of itself when they are first used, as `quantile` does `numpy.ma`."""
+    script = """
+    import itertools, os, sys
+    import numpy as np
+    import thalweg as tw
+    from thalweg.loading import LOADING
+
+    def watch(event, details):
+        if event == "import" and not LOADING._is_owned():
+            print(details[0])
+
+    os.chdir(os.environ["FOLDER"])
+    sys.addaudithook(watch)
+    kinds = itertools.product((3, 30, 1200), ("lbfgs", "adam"), (None, (0, 0.5)), (2, 1))
+    for k, (size, method, bounds, power) in enumerate(kinds):
+        weights, target = np.geomspace(1, 1e9, size), np.linspace(0.1, 1, size)
+        fun = lambda x: weights @ abs(x - target) ** power
+        jac = lambda x: power * weights * np.sign(x - target) * abs(x - target) ** (power - 1)
+        files = dict(trace=f"{k}.jsonl", checkpoint=f"{k}.safetensors")
+        for steps in (3, 40):
+            given = dict(jac=jac if size > 3 else None, bounds=bounds, max_steps=steps)
+            tw.minimize(fun, 0 * target, method, **given, **files)
+    """
+    assert python(script, FOLDER=tmp_path) == ""

@@ -12,6 +12,7 @@ import numpy as np
 
 from thalweg.box import projected
 from thalweg.kernels.memory import Vector
+from thalweg.loading import LOADING
 from thalweg.probes.requests import Asking, Request, Site
 from thalweg.probes.survey import Finding
 
@@ -105,7 +106,10 @@ def _fall(site: Site, steps: Vector, changes: Vector, work_each: float) -> float
 
 def _point(site: Site, steps: Vector, seed: int) -> Vector:
     """The signs are a fixed sequence that looks random, but for those that would leave the box."""
-    x, bits = site.x, np.random.PCG64(seed).random_raw(site.x.size // 64 + 1).view(np.uint8)
+    with LOADING:
+        from numpy.random import PCG64
+
+    x, bits = site.x, PCG64(seed).random_raw(site.x.size // 64 + 1).view(np.uint8)
     point = np.subtract(np.unpackbits(bits)[: x.size], 0.5, dtype=x.dtype)
     np.copysign(steps, point, out=point)
     with np.errstate(over="ignore"):

@@ -350,7 +350,7 @@ class QuasiNewton(Stepper):
         if not len(g := g[g > 0]):
             return False
         if self._size > FEW:
-            low, high = np.quantile(g, [0.1, 0.9])
+            low, high = np.sort(g)[[len(g) // 10, -1 - len(g) // 10]]
             return bool(high / _UNLIKE**2 > low)
         return bool(g.max() / _UNLIKE > g.min() or self._objective.eps * np.abs(x).max() > 1e-3)
 

@@ -1,5 +1,6 @@
 """Read a trace, which has a run's steps as JSON Lines. docs/watching.md gives the format."""
 
+import encodings.utf_8_sig  # noqa: F401 (now, since a fork may cut a late import in half)
 import json
 import math
 import os

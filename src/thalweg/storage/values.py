@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thalweg import schedules
+from thalweg.loading import LOADING
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
@@ -52,10 +53,13 @@ def unpack(tree: Any, arrays: Arrays) -> Any:
         case {"$items": items}:
             return dict(unpack(items, arrays))
         case {"$generator": {"bit_generator": kind} as state} if kind in _GENERATORS:
+            with LOADING:
+                from numpy import random
+
             state = unpack(state, arrays)
-            bits = getattr(np.random, kind)(_seed_sequence(unpack(tree.get("seed"), arrays), state))
+            bits = getattr(random, kind)(_seed_sequence(unpack(tree.get("seed"), arrays), state))
             bits.state = state
-            return np.random.Generator(bits)
+            return random.Generator(bits)
         case {"$schedule": kind, "settings": settings} if kind in schedules.__all__:
             return getattr(schedules, kind)(**unpack(settings, arrays))
     if not all(map(_is_plain_key, tree)):
@@ -81,14 +85,14 @@ def _packed(value: Any, name: str, arrays: Arrays) -> Any:
         return {"$scalar": _packed(np.asarray(value), name, arrays)}
     if kind in (np.ndarray, np.memmap) and value.dtype.char in _NUMBERS:
         return _array(value, name, arrays)
+    if kind.__module__ == schedules.__name__:
+        settings = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {"$schedule": kind.__name__, "settings": _packed(settings, name, arrays)}
     if kind is np.random.Generator and type(value.bit_generator).__name__ in _GENERATORS:
         bits = value.bit_generator
         seed = bits.seed_seq.state if type(bits.seed_seq) is np.random.SeedSequence else None
         state = _packed(bits.state, name, arrays)
         return {"$generator": state, "seed": _packed(seed, f"{below}seed", arrays)}
-    if kind.__module__ == schedules.__name__:
-        settings = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"$schedule": kind.__name__, "settings": _packed(settings, name, arrays)}
     raise TypeError(
         f"a checkpoint cannot hold {name}, which is {reprlib.repr(value)}. It holds JSON values, "
         "tuples, NumPy's numeric arrays and generators, and the schedules of thalweg.schedules"
