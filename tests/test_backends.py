@@ -98,7 +98,7 @@ class TestBeforeTheCompilerHasEnded:
             return tw.minimize(rosenbrock, start, jac=True, bounds=(-1, 0.8), max_steps=9, **more)
 
         def end_compiling(run):
-            threads.append(run._stepper._space._state.threads)
+            threads.append(run._solver._space._state.threads)
             if run.step == 4:
                 monkeypatch.undo()
 

@@ -13,13 +13,14 @@ LAYERS = [
     "view precompile",
     "torch jax scipy",
     "run",
+    "solver",
     "optimizer probes",
     "quasi_newton",
     "kernels",
     "storage",
     "rules",
     "schedules box",
-    "ops settings snapshot loading",
+    "ops settings snapshot loading asking",
     "given",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}

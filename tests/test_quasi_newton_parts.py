@@ -50,7 +50,7 @@ def lbfgsb_target(x, g, b, lower, upper):
 
 def test_each_direction_is_that_of_the_papers(monkeypatch):
     monkeypatch.setattr("thalweg.quasi_newton.scales.SPREAD", np.inf)
-    monkeypatch.setattr("thalweg.run.quasi_newton._UNLIKE", np.inf)
+    monkeypatch.setattr("thalweg.solver.scaling._UNLIKE", np.inf)
     ways = set()
     for seed in range(150):
         rng = np.random.default_rng(seed)

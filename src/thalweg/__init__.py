@@ -27,9 +27,10 @@ from thalweg.run.checkpoint import Checkpoint
 from thalweg.run.gradient_check import GradientCheck, check_gradient
 from thalweg.run.loop import result_so_far
 from thalweg.run.minimize import minimize
-from thalweg.run.result import Reason, Result
+from thalweg.run.result import Result
 from thalweg.run.stages import Stage
 from thalweg.run.trace import read_trace
+from thalweg.solver.endings import Reason
 from thalweg.storage.file import CheckpointError, read_checkpoint
 
 __version__ = "0.1.0"

@@ -19,8 +19,8 @@ from thalweg.rules import Adam
 from thalweg.run.callbacks import Run
 from thalweg.run.hints import Hints
 from thalweg.run.minimize import solve
-from thalweg.run.result import Reason
 from thalweg.settings import NON_NEGATIVE, Range
+from thalweg.solver.endings import Reason
 
 __all__ = ["adam", "bfgs", "lbfgsb"]
 

@@ -15,7 +15,7 @@ from thalweg.jax.problem import Problem
 from thalweg.kernels.memory import Vector
 from thalweg.ops import clip
 from thalweg.rules import Rule
-from thalweg.run.descent import PATIENCE
+from thalweg.solver.descent import PATIENCE
 
 MOST_STEPS = 512
 _FIELDS = 6  # the columns of a record, before the terms of the loss
@@ -45,12 +45,12 @@ class Chunk:
     """The loop for one rule. It also evaluates single points, so the loss is compiled once."""
 
     def __init__(self, problem: Problem, rule: Rule) -> None:
-        self.rule, self._problem, self._stepper = rule, problem, FirstOrder(rule)
+        self.rule, self._problem, self._solver = rule, problem, FirstOrder(rule)
         self._run = jax.jit(self._trace)
         self._idle_state = self.init(problem.start)
 
     def init(self, x: Vector) -> RuleState:
-        return jax.jit(self._stepper.init)(x)
+        return jax.jit(self._solver.init)(x)
 
     def run(self, x: Any, g: Any, state: RuleState, step: int, sides: Any, orders: Orders) -> Any:
         """The last sound point, its gradient and its state, and a record of each step."""
@@ -82,17 +82,17 @@ class Chunk:
         numbers: Array,
         inputs: Any,
     ) -> Any:
-        orders, stepper, evaluate = Orders(*numbers), self._stepper, jax.jit(self._problem.evaluate)
+        orders, solver, evaluate = Orders(*numbers), self._solver, jax.jit(self._problem.evaluate)
 
         def advance(carry: Any) -> Any:
             x, g, state, count, records, still, _ = carry
-            settings = stepper.settings(state.count)
+            settings = solver.settings(state.count)
             settings["lr"] = rate = jnp.where(jnp.isnan(orders.rate), settings["lr"], orders.rate)
-            delta, new_state = stepper.step(g, state, x, settings)
+            delta, new_state = solver.step(g, state, x, settings)
             new_x = x + delta if sides is None else clip(x + delta, *sides)
             new_x = jnp.where(orders.stands, x, new_x)
             if state.average is not None:  # of the points inside the bounds
-                new_state = stepper.with_average(new_state, state, new_x, settings)
+                new_state = solver.with_average(new_state, state, new_x, settings)
             fun, new_g, terms = evaluate(new_x, first + count + 1, inputs)
             grad_norm = _largest(new_g if sides is None else projected(new_x, new_g, *sides), new_g)
             move = _largest(new_x - x, new_x)

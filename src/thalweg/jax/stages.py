@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from thalweg.asking import Asking
 from thalweg.box import make_box
 from thalweg.jax.chunks import MOST_STEPS, Chunk, Fault, Orders
 from thalweg.jax.flat import named_leaves
@@ -17,12 +18,12 @@ from thalweg.kernels.memory import Vector
 from thalweg.ops import clip
 from thalweg.optimizer.engine import Engine
 from thalweg.rules import Rule
-from thalweg.run.descent import OVERFLOW, UNBOUNDED, Descent
 from thalweg.run.objective import Exhausted, Objective
-from thalweg.run.result import Ending, Reason
-from thalweg.run.stationarity import Stationarity
-from thalweg.run.stepper import Point
 from thalweg.snapshot import Later, Resumable, Snapshot, fill
+from thalweg.solver.base import Point
+from thalweg.solver.descent import Descent
+from thalweg.solver.endings import Ending, Status
+from thalweg.solver.stationarity import Stationarity
 
 _SECONDS = 1.0
 """Of a chunk, so that the progress bar moves and Ctrl-C is heard. Each copies the whole state."""
@@ -82,7 +83,8 @@ class Chunked(Descent):
         test: Stationarity,
         max_steps: float,
     ) -> None:
-        super().__init__(Engine(chunk.rule), start, objective, test, max_steps)
+        super().__init__(Engine(chunk.rule), start, objective.landscape, test, max_steps)
+        self._objective = objective
         self._run, self._chunk, self._state = run, chunk, chunk.init(start.x)
         self._records: deque[list[float]] = deque()
         self._pace, self._x = 1, start.x
@@ -120,13 +122,16 @@ class Chunked(Descent):
         self._g = jac
         self.grad_norm = float(np.abs(self._test.free_gradient(self)).max())
 
-    def step(self) -> Ending | None:
+    def step(self) -> Asking[Ending | None]:
+        yield from ()  # a chunk makes its own evaluations
         if not self._records:
             self._run_ahead()
         fault, fun, grad_norm, move, promise, rate, *terms = self._records.popleft()
         self._engine.dials["lr"] = rate
         if fault in (Fault.OVERFLOW, Fault.UNBOUNDED):
-            return self._non_finite(OVERFLOW if fault == Fault.OVERFLOW else UNBOUNDED)
+            return self._non_finite(
+                Status.HUGE_GRADIENT if fault == Fault.OVERFLOW else Status.BAD_STEP
+            )
         self._objective.count(fun)
         if fault:
             return self._undefined(fun)
@@ -136,15 +141,15 @@ class Chunked(Descent):
         self._took(fun, grad_norm, promise, move, rate)
         return None
 
-    def verdict(self) -> Ending | None:
+    def verdict(self) -> Asking[Ending | None]:
         # One batch cannot show that a point is a minimum.
         if self._records or (self._run.is_sampled and self._test.gtol is None):
             return None
-        return super().verdict()
+        return (yield from super().verdict())
 
     def extras(self) -> dict[str, Any]:
         average = self._state.average
-        return {} if average is None else {"averaged": self._objective.present(np.asarray(average))}
+        return {"averaged": None if average is None else np.asarray(average)}
 
     def _last_move(self) -> Vector:
         return self.jac
@@ -153,7 +158,7 @@ class Chunked(Descent):
         run, objective, engine, test = self._run, self._objective, self._engine, self._test
         started, steps = perf_counter(), engine.steps
         if started >= objective.deadline:
-            raise Exhausted(Reason.MAX_TIME)
+            raise Exhausted(Status.MAX_TIME)
         most = min(self._max_steps - steps, objective.max_evals - objective.nfev)
         most = 1 if run.is_watched else min(most, self._next_note - steps, self._pace)
         rate = math.nan

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from thalweg.asking import Asking, Request
 from thalweg.box import Box
 from thalweg.kernels.memory import Vector
 from thalweg.probes.lines import Axis, Line, Parabola, first_steps, parabolas
-from thalweg.probes.requests import Asking, Request, Site
+from thalweg.probes.site import Site
 from thalweg.snapshot import Resumable, Snapshot, fill
 
 _FORWARD_ENERGY = 100
@@ -33,12 +34,13 @@ class Differences(Resumable):
     Arrays are replaced and never changed, since a snapshot may hold them.
     """
 
-    _kept = "is_central saw_change error curvatures grain narrowing _taken"
+    _kept = "is_central saw_change error curvatures grain narrowing count"
 
     def __init__(
         self, size: int, box: Box | None, central: bool, step: Any = None, relative_step: Any = None
     ) -> None:
-        self.is_central, self._taken = central, 0
+        self.is_central, self.count = central, 0
+        """Of the gradients so far."""
         self._least = [None if given is None else np.abs(given) for given in (step, relative_step)]
         self.curvatures, self.error = np.zeros(size), np.zeros(size)
         """Each variable's second derivative, or what stands in for it; 0 if it is not known."""
@@ -55,9 +57,8 @@ class Differences(Resumable):
 
     def gradient(self, site: Site, again: bool = False) -> Asking[Vector]:
         """A variable that equal bounds fix gets zero."""
-        self._taken += not again
         # Curvatures change as the run moves.
-        is_due = again or self._taken == 1 or (self._taken >= 16 and self._taken.bit_count() == 1)
+        is_due = again or not self.count or (self.count >= 15 and (self.count + 1).bit_count() == 1)
         if not (self.is_central or is_due) and (g := (yield from self._forward(site))) is not None:
             return g
         if self.basis is not None:

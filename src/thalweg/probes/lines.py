@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thalweg.asking import Answer, Asking, Request
 from thalweg.kernels.memory import Vector
-from thalweg.probes.requests import Asking, Request, Sample, Site
+from thalweg.probes.site import Site
 
 _ATTEMPTS = 9
 _LATITUDE = 300.0
@@ -81,7 +82,7 @@ class Parabola(NamedTuple):
     step: float
     slope: float
     bend: float
-    sample: Sample
+    sample: Answer
     """At u = 1."""
     lowest: tuple[float, float]
     """The least value that was seen on the line, and its t."""
@@ -91,7 +92,7 @@ class Parabola(NamedTuple):
         return max(abs(self.bend), abs(self.slope) * (1e-4 if site.eps < 1e-9 else 3e-2))
 
 
-_Fitting = Generator[tuple[float, ...], list[Sample], Parabola | None]
+_Fitting = Generator[tuple[float, ...], list[Answer], Parabola | None]
 
 
 def parabolas(

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thalweg.asking import Asking, Request
 from thalweg.kernels.memory import Vector
-from thalweg.probes.requests import Asking, Request, Site
+from thalweg.probes.site import Site
 
 _OFFSETS = np.array([-3.0, -2.3, -1.45, -0.8, -0.27, 0.35, 0.9, 1.6, 2.2, 3.0])
 """Uneven, so that they do not fall into step with a rounding."""
@@ -47,8 +48,9 @@ def roughness(site: Site, step: Vector) -> Asking[Roughness]:
     return Roughness(is_kink=True) if coarse > 1e-3 * np.abs(rises).max() else Roughness(fine)
 
 
-def mismatch(site: Site, step: Vector) -> Asking[str | None]:
-    """Compare the gradient with the function along a step, and describe a difference.
+def mismatch(site: Site, step: Vector) -> Asking[tuple[float, float] | None]:
+    """Compare the gradient with the function along a step. If they differ, return its slope and
+    the function's.
 
     Between two points the function rises by the mean of their slopes, but for a term that
     vanishes as the points close in, and for noise, which grows. What stays the same at every
@@ -77,9 +79,5 @@ def mismatch(site: Site, step: Vector) -> Asking[str | None]:
     ):
         if abs(first - third) < 0.3 * abs(third) and abs(second - third) < 0.15 * abs(third):
             size = math.sqrt(np.square(step, dtype=float).sum())
-            return (
-                "The gradient does not match the function: along one line it gives a slope of "
-                f"{claimed / size:.3g}, where the function's is {seen / size:.3g}. "
-                "thalweg.check_gradient shows which components are wrong."
-            )
+            return claimed / size, seen / size
     return None

@@ -10,10 +10,11 @@ import math
 
 import numpy as np
 
+from thalweg.asking import Asking, Request
 from thalweg.box import projected
 from thalweg.kernels.memory import Vector
 from thalweg.loading import LOADING
-from thalweg.probes.requests import Asking, Request, Site
+from thalweg.probes.site import Site
 from thalweg.probes.survey import Finding
 
 _ROUNDS = 10

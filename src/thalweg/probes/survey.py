@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.asking import Asking, Request
 from thalweg.box import is_held
 from thalweg.kernels.memory import Vector
 from thalweg.probes.differences import Differences, from_slopes
 from thalweg.probes.lines import Axis, Line, Parabola, first_steps, parabolas
-from thalweg.probes.requests import Asking, Request, Site
+from thalweg.probes.site import Site
 from thalweg.quasi_newton.box_step import box_step
 
 Matrix = NDArray[np.float64]

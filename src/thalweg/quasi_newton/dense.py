@@ -19,6 +19,7 @@ _ELEMENTS_IN_CACHE = 1 << 15
 
 
 class Dense(Vectors):
+    is_dense = True
     _kept, _parts = "d", ("_inverse",)
 
     def __init__(

@@ -27,8 +27,8 @@ class State(ctypes.Structure):
         # The addresses of vectors. After a step, `trial` and `trial_g` are the point before.
         *fields("x g d trial trial_g copy lower upper fixed s y heap width"),
         *fields(" ".join(SETTINGS), ctypes.c_double),
-        # The totals of programs, in the order in which each leaves them, and the `Report`.
-        *fields("move_square move surplus flatness value grad_norm", ctypes.c_double),
+        # The totals of programs, in the order in which each leaves them.
+        *fields("move surplus value grad_norm", ctypes.c_double),
         *fields("trial_slope trial_held trial_grad_norm", ctypes.c_double),
         *fields("slope clipped free_square fastest reach", ctypes.c_double),
         # The present point, and the search from it.

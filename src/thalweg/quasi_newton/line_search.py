@@ -21,8 +21,6 @@ PATIENT_TRIALS = 10
 MAX_TRIALS = 30
 ROUNDINGS = 16
 """The noise that values are taken to have, in units of their last place, until more is seen."""
-_FADE = 0.9
-"""How much of its flatness an earlier step keeps from one iteration to the next."""
 
 
 class Sample(NamedTuple):
@@ -107,17 +105,9 @@ def lessons(search: Search, end: Sample) -> tuple[Real, Real, Real]:
     return gain, curvature, curvature_ratio(gain, curvature, search.noise)
 
 
-def scales(
-    step: Real, curvature: Real, move_square: Real, flatness: Real, first_scale: Real
-) -> tuple[Real, Real]:
-    """After a step whose squared length is `move_square`: the inverse of the least recent
-    curvature, and the scale of a step that has none to go by."""
-    is_convex = curvature > 0
-    flatness = where(is_convex, maximum(_ratio(move_square, curvature), _FADE * flatness), flatness)
-    # With nothing to learn, only bounds can size the next step.
-    return flatness, where(
-        is_convex | (first_scale >= 1e290), first_scale, first_scale * (10 * step)
-    )
+def next_scale(step: Real, curvature: Real, scale: Real) -> Real:
+    """Of the gradient, for a model that has no curvature. Until a step shows some, they grow."""
+    return where((curvature > 0) | (scale >= 1e290), scale, scale * (10 * step))
 
 
 def surplus(value: Real, slope: Real, end: Sample) -> Real:

@@ -41,7 +41,7 @@ class Passes:
         self.kind, self._bounded, self.loops = kind, kind.box != "none", loops
         self.layout = Layout.of(kind.memory, self._bounded)
         steps = {
-            "place": [self._step(self._place(), "move_square")],
+            "place": [self._step(self._place(), "move")],
             "measure": [self._step(self._measure(), "trial_slope")],
             **(self._for_history() if kind.memory else {}),
             **(self._for_box() if self._bounded else {}),
@@ -131,8 +131,7 @@ class Passes:
         t = self._tracer("x d trial copy", sides=True, dtype=self.kind.dtype)
         x = t.load("x") + t.setting("step") * t.load("d")
         x = clip(x, *self._sides(t)) if self._bounded else x
-        move = x - t.load("x")
-        return t.program({"trial": x, "copy": x}, sums=[move * move], peaks=[move])
+        return t.program({"trial": x, "copy": x}, peaks=[x - t.load("x")])
 
     def _measure(self) -> Program:
         t = self._tracer("trial trial_g d", sides=True)

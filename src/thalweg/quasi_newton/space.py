@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from thalweg.asking import Asking
 from thalweg.quasi_newton.line_search import Sample
 
 
@@ -13,10 +14,9 @@ class Failure(NamedTuple):
     trials: list[Sample]
 
 
-Report: TypeAlias = tuple[float, float, float, float, float, float]
-"""Of a step: its length along d; the largest change of a variable; the `surplus` over what the
-slopes promised; the inverse of the least curvature along the recent steps; and the value and the
-size of the projected gradient at its end."""
+Report: TypeAlias = tuple[float, int, float, float, float]
+"""Of a step: its length along d; the trials that were refused; the `surplus` over what the slopes
+promised; and the value and the size of the projected gradient at its end."""
 
 
 class Space(Protocol):
@@ -27,6 +27,8 @@ class Space(Protocol):
     products with three vectors; and a weighted sum of the history.
     """
 
+    is_dense: bool
+    """Whether the model is a whole matrix."""
     grad_norm: float
     """As of the last `take_gradient`; a step reports its own."""
 
@@ -48,7 +50,7 @@ class Space(Protocol):
     def has_curvature(self) -> bool:
         """Whether the direction rests on any earlier step."""
 
-    def step(self, noise: float) -> Report | Failure:
+    def step(self, noise: float) -> Asking[Report | Failure]:
         """Learn from the last step, choose a direction, search along it and move there.
 
         `noise` is the rounding error of the objective's values.

@@ -6,14 +6,15 @@ it does at its start, after a failed search, and once its steps have become tiny
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from thalweg import snapshot
+from thalweg.asking import Asking, Trial
 from thalweg.kernels.memory import Vector
 from thalweg.quasi_newton import line_search, scales
 from thalweg.quasi_newton.inverse import DenseInverse
@@ -22,8 +23,6 @@ from thalweg.quasi_newton.line_search import Sample, Wolfe
 from thalweg.quasi_newton.methods import BFGS, LBFGS, SHORT_MEMORY
 from thalweg.quasi_newton.recursion import weights
 from thalweg.quasi_newton.space import Failure, Report
-
-Evaluate: TypeAlias = Callable[[Tensor], tuple[float, Tensor]]
 
 _BLOCK = 1 << 24
 
@@ -40,13 +39,11 @@ class Home(Protocol):
 
 
 class Tensors(snapshot.Resumable, ABC):
-    _kept = "_d _first_scale _flatness"
+    is_dense = False
+    _kept = "_d _first_scale"
 
-    def __init__(
-        self, x: Vector, value: float, g: Vector, evaluate: Evaluate, wolfe: Wolfe, home: Home
-    ) -> None:
-        self._evaluate, self._wolfe, self._home = evaluate, wolfe, home
-        self._first_scale, self._flatness = 1.0, 0.0
+    def __init__(self, x: Vector, value: float, g: Vector, wolfe: Wolfe, home: Home) -> None:
+        self._wolfe, self._home, self._first_scale = wolfe, home, 1.0
         self._widths: Tensor | None = None
         self.relocate(x, value, g)
         self._d = torch.zeros_like(self._g)
@@ -111,7 +108,7 @@ class Tensors(snapshot.Resumable, ABC):
         self._is_aimed = False
         (self.grad_norm,) = self._totals([], g)
 
-    def step(self, noise: float) -> Report | Failure:
+    def step(self, noise: float) -> Asking[Report | Failure]:
         x, g = self.position, self._g
         self._aim()
         d = self._d
@@ -122,21 +119,21 @@ class Tensors(snapshot.Resumable, ABC):
         while is_open:
             trial = x + d * search.step
             s = trial - x
-            move_square, move = self._totals([(s, s)], s)
+            (move,) = self._totals([], s)
             value, slope = self._value if move == 0 else math.nan, first_slope
             if 0 < move < math.inf:
-                value, trial_g = self._evaluate(trial)
+                value, trial_g = yield Trial(trial, trial, math.inf)
                 slope, grad_norm = self._totals([(trial_g, d)], trial_g)
                 if line_search.accepts(search, value, slope):
                     end = Sample(search.step, value, slope)
                     surplus, curvature, y_scale = line_search.lessons(search, end)
-                    self._flatness, self._first_scale = line_search.scales(
-                        end.step, curvature, move_square, self._flatness, self._first_scale
+                    self._first_scale = line_search.next_scale(
+                        end.step, curvature, self._first_scale
                     )
                     self._learn(s, (trial_g - g) * y_scale, -(end.step**2) * first_slope)
                     self.position, self._value, self._g, self._fetched = trial, value, trial_g, {}
                     self._is_aimed = False
-                    return end.step, move, surplus, self._flatness, value, grad_norm
+                    return end.step, len(refused), surplus, value, grad_norm
             elif move == 0 and search.high.step < math.inf:
                 break
             refused.append(Sample(search.step, value, slope))
@@ -178,10 +175,8 @@ class Tensors(snapshot.Resumable, ABC):
 
 
 class LimitedMemoryTensors(Tensors):
-    def __init__(
-        self, x: Vector, value: float, g: Vector, evaluate: Evaluate, method: LBFGS, home: Home
-    ) -> None:
-        super().__init__(x, value, g, evaluate, Wolfe(method.c1, method.c2), home)
+    def __init__(self, x: Vector, value: float, g: Vector, method: LBFGS, home: Home) -> None:
+        super().__init__(x, value, g, Wolfe(method.c1, method.c2), home)
         self.memory = method.memory or SHORT_MEMORY
         width = 2 * self.memory
         self._history, self._gram = self._g.new_empty(width, len(self._g)), np.zeros((width, width))
@@ -247,12 +242,11 @@ class LimitedMemoryTensors(Tensors):
 class DenseTensors(Tensors):
     """For vectors that are not sharded."""
 
+    is_dense = True
     _parts = ("_inverse",)
 
-    def __init__(
-        self, x: Vector, value: float, g: Vector, evaluate: Evaluate, method: BFGS, home: Home
-    ) -> None:
-        super().__init__(x, value, g, evaluate, Wolfe(method.c1, method.c2), home)
+    def __init__(self, x: Vector, value: float, g: Vector, method: BFGS, home: Home) -> None:
+        super().__init__(x, value, g, Wolfe(method.c1, method.c2), home)
         matrix = self._g.new_zeros((x.size, x.size), dtype=torch.float64)
         self._inverse = DenseInverse(torch, matrix, method.self_scaling, _BLOCK)
 

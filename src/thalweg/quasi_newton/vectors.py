@@ -1,6 +1,5 @@
 """`Space` on NumPy vectors, but for the direction, which a subclass chooses."""
 
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thalweg import snapshot
+from thalweg.asking import Answer, Asking, Trial
 from thalweg.box import Box
 from thalweg.kernels import team
 from thalweg.kernels.memory import Vector, address, empty_above_a_gap
@@ -20,21 +20,19 @@ from thalweg.quasi_newton.methods import BFGS, LBFGS
 from thalweg.quasi_newton.passes import Kind, Passes
 from thalweg.quasi_newton.space import Failure, Report
 
-Evaluate: TypeAlias = Callable[[Vector, Vector, float], tuple[float, Vector | None]]
-"""From a point, a copy of it to give away and a ceiling, to the value and maybe the gradient."""
+Evaluate: TypeAlias = Callable[[Trial], Asking[Answer]]
+"""Asks for a trial, and for whatever else its gradient takes."""
 
 ROUTINES = Routines("quasi_newton.routines.iteration", run=2, block=2, learn=1, start=3, respond=3)
 _ELEMENTS_FOR_A_THREAD = 3 * CHAIN_BLOCK
 _PRECISIONS = {4: "float32", 8: "float64"}
-_read_report = struct.Struct(
-    f"{State.step.offset}xd{State.move.offset - State.step.offset - 8}x5d"
-).unpack_from
 
 
 class Vectors(snapshot.Resumable, ABC):
     """Once it `_is_aimed`, `d` leads from the present point. In a box, finding it again would give
     other bits."""
 
+    is_dense = False
     g: Any
     _last_g: Any
     _is_aimed: bool
@@ -80,7 +78,7 @@ class Vectors(snapshot.Resumable, ABC):
     def _begin_search(self, copy: int) -> int:
         """Set `d` and its slope, and return what the `start` routine does."""
 
-    def step(self, noise: float) -> Report | Failure:
+    def step(self, noise: float) -> Asking[Report | Failure]:
         if not self._has_best_routines:
             self._take_best_routines()
         state, x, routines = self._state, self.x, self._routines
@@ -91,13 +89,13 @@ class Vectors(snapshot.Resumable, ABC):
             status, self._is_aimed = self._begin_search(address(copy)), True
         while status == EVALUATE:
             self._last_g = g = None  # frees a vector for the objective
-            value, g = self._evaluate(self._trial, copy, state.ceiling)
+            value, g = yield from self._evaluate(Trial(self._trial, copy, state.ceiling))
             state.trial_value, copy = value, np.empty(x.size, x.dtype)
             status = routines.respond(self._address, 0 if g is None else address(g), address(copy))
         if status == MOVED:
             self.x, self._trial, self.g, self._last_g = self._trial, x, g, self.g
             self._is_aimed = False
-            return _read_report(self._block)  # type: ignore[arg-type]
+            return state.step, state.trials, state.surplus, state.value, state.grad_norm
         log = self._part(self._passes.layout.refused, 3 * state.trials).reshape(-1, 3)
         return Failure(state.slope, [Sample(*trial) for trial in log.tolist()])
 
@@ -144,12 +142,12 @@ class Vectors(snapshot.Resumable, ABC):
 
     def snapshot(self) -> snapshot.Snapshot:
         self._learn()
-        aim = {"slope": self._state.slope if self._is_aimed else None}
-        return super().snapshot() | snapshot.take(self._state, "first_scale flatness") | aim
+        slope = self._state.slope if self._is_aimed else None
+        return super().snapshot() | {"first_scale": self._state.first_scale, "slope": slope}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         super().restore(saved)
-        snapshot.put_back(self._state, "first_scale flatness", saved)
+        snapshot.put_back(self._state, "first_scale", saved)
         if saved.get("slope") is not None:
             self._state.slope, self._is_aimed = saved["slope"], True
 

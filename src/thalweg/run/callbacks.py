@@ -8,16 +8,16 @@ from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
 from thalweg.run.history import COLUMNS
 from thalweg.run.objective import Objective
-from thalweg.run.stepper import Stepper
 from thalweg.schedules import Hyper
 from thalweg.settings import DECAY, NON_NEGATIVE, OPEN_FRACTION, POSITIVE_COUNT, Settings, setting
+from thalweg.solver.base import Solver
 
 
 class Run:
     """A run, as a callback sees it at the start and after each step."""
 
-    __slots__ = ("_objective", "_recorded", "_stage", "_step", "_stepper", "_stopped", "_user")
-    _stepper: Stepper
+    __slots__ = ("_objective", "_recorded", "_solver", "_stage", "_step", "_stopped", "_user")
+    _solver: Solver
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
@@ -39,21 +39,21 @@ class Run:
     @property
     def x(self) -> Any:
         """A read-only copy, which is safe to keep."""
-        return self._snapshot(self._stepper.x)
+        return self._snapshot(self._solver.x)
 
     @property
     def jac(self) -> Any:
         """A read-only copy of the gradient."""
-        return self._snapshot(self._stepper.jac)
+        return self._snapshot(self._solver.jac)
 
     @property
     def fun(self) -> float:
-        return self._stepper.fun
+        return self._solver.fun
 
     @property
     def grad_norm(self) -> float:
         """The largest component of the projected gradient."""
-        return self._stepper.grad_norm
+        return self._solver.grad_norm
 
     @property
     def nfev(self) -> int:
@@ -67,11 +67,11 @@ class Run:
     @property
     def lr(self) -> float:
         """The rate of the step just taken. Assign a number or a schedule for the steps to come."""
-        return self._stepper.lr
+        return self._solver.lr
 
     @lr.setter
     def lr(self, rate: Hyper) -> None:
-        self._stepper.replace_rate(rate)
+        self._solver.replace_rate(rate)
 
     def record(self, **values: float) -> None:
         """Add numbers to this step's row of the history."""
@@ -118,6 +118,6 @@ class ReduceOnPlateau(Settings):
             state.update(fun=fun, waited=0)
         if grad_norm < 0.99 * state["grad_norm"]:
             state.update(grad_norm=grad_norm, waited=0)
-        if state["waited"] >= self.patience and run._stepper.has_rate:
+        if state["waited"] >= self.patience and run._solver.has_rate:
             run.lr = max(run.lr * self.factor, min(self.min_lr, run.lr))
             state.update(top=fun, fun=fun, grad_norm=grad_norm, waited=0)

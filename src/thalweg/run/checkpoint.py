@@ -63,8 +63,8 @@ class Keeper:
         self._made_for = {
             "function": "thalweg.minimize",
             "shape": f"{variables.dtype} {variables.shape}",
-            "box": _describe(objective.box),
-            "gradient": "by finite differences" if objective.differences else "supplied",
+            "box": _describe(objective.landscape.box),
+            "gradient": "by finite differences" if objective.landscape.differences else "supplied",
             **made_for,
         }
         self._origin = self._own_origin = zlib.crc32(variables.start.data)
@@ -74,7 +74,7 @@ class Keeper:
         self.due = 0.0
         if self.path.exists():
             self.saved = file.read_checkpoint(self.path)
-            is_old = "schedules" not in self.saved  # format 1
+            is_old = self.saved["format"] == 1
             old_method = {"method": method_text(made_for["method"])} if is_old else {}
             file.require_same(self.path, self.saved, self._made_for | old_method)
             schedules.require_same(self.path, self.saved, self.saved.get("step"))

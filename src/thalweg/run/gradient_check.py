@@ -63,12 +63,13 @@ def check_gradient(
     by_values = Objective(
         lambda x: objective.value(variables.gradient(x)), "3-point", (), variables, box
     )
-    by_values.eps, differences = objective.eps, by_values.differences
+    landscape = by_values.landscape
+    landscape.eps, differences = objective.landscape.eps, landscape.differences
     assert differences is not None
-    estimate = by_values.gradient(point, value)
+    estimate = by_values.answer(landscape.gradient(point, value))
     tolerance = rtol * np.abs(estimate) + _SAFETY * differences.error
     if not (np.abs(given - estimate) <= tolerance).all():
-        site = by_values.site(point, value, None)
+        site = landscape.site(point, value, None)
         site = site if site.energy else site._replace(eps=site.eps / 256)  # which sizes its steps
         rough, estimate = (
             estimate,

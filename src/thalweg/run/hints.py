@@ -23,7 +23,7 @@ class Hints(NamedTuple):
     enlist: team.Enlist = team.enlist
     """The threads that kernels run on."""
     space: Callable[[Any, Any, Any], Any] | None = None
-    """From a quasi-Newton method, its start and the objective, to a `Space` whose vectors are not
+    """From a quasi-Newton method, its start and the box, to a `Space` whose vectors are not
     NumPy's, or None."""
     descent: Callable[..., Any] | None = None
     """From a rule, its start, the objective, the test and the most steps, to a `Descent`."""

@@ -9,17 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thalweg.asking import Asking
 from thalweg.kernels.memory import Vector
 from thalweg.run.callbacks import Run
 from thalweg.run.hints import Hints
 from thalweg.run.history import History, Row
 from thalweg.run.interrupts import Interrupts
-from thalweg.run.objective import Exhausted, Objective, is_usable
+from thalweg.run.objective import Exhausted, Objective
 from thalweg.run.progress import Progress
-from thalweg.run.result import Ending, Reason, Result
-from thalweg.run.stepper import Point, Stepper
+from thalweg.run.result import Result
 from thalweg.run.trace_writer import TraceWriter
 from thalweg.run.workers import Workers
+from thalweg.solver.base import Point, Solver
+from thalweg.solver.endings import Ending, Reason, Remark, Status
+from thalweg.solver.landscape import is_usable
 
 _ENDS_A_STAGE_ONLY = (Reason.CONVERGED, Reason.PRECISION, Reason.STALLED)
 
@@ -37,11 +40,11 @@ class Limits(NamedTuple):
 class Leg(NamedTuple):
     """A stage as the loop sees it: how to begin it, and the most steps that it may take."""
 
-    begin: Callable[[Point, float], Stepper]
+    begin: Callable[[Point, float], Solver]
     steps: float
 
 
-class _Unstarted(Stepper):
+class _Unstarted(Solver):
     """A start with no usable gradient."""
 
     can_be_saved = False
@@ -50,13 +53,14 @@ class _Unstarted(Stepper):
         self.x, self.fun, self.grad_norm, self._ending = x, fun, math.nan, ending
         self.jac = np.full_like(x, math.nan) if jac is None else jac
 
-    def verdict(self) -> Ending:
+    def verdict(self) -> Asking[Ending]:
+        yield from ()
         return self._ending
 
     step = verdict
 
-    def advice(self) -> str:
-        return "Allow it more."
+    def advised(self, ending: Ending) -> Ending:
+        return ending
 
     def replace_rate(self, rate: Any) -> None:
         """No step will use it."""
@@ -103,90 +107,87 @@ class Loop:
         return self._run_stages(legs)
 
     def _close(self) -> None:
-        if self._hints.on_exit and hasattr(self._run, "_stepper"):
-            self._hints.on_exit(self._run._stepper.position)
+        if self._hints.on_exit and hasattr(self._run, "_solver"):
+            self._hints.on_exit(self._run._solver.position)
         self._progress.close()
         if self._trace:
             self._trace.close()
 
     def _enter(self, legs: Sequence[Leg]) -> None:
-        self._run._stepper = self._start(legs[0])
-        self._observe(self._run._stepper)
+        self._run._solver = self._start(legs[0])
+        self._observe(self._run._solver)
 
     def _run_stages(self, legs: Sequence[Leg]) -> Ending:
         run = self._run
         while True:
-            ending = self._follow(run._stepper, self._last_step(legs[run._stage]))
+            ending = self._follow(run._solver, self._last_step(legs[run._stage]))
             hands_over = ending.reason in _ENDS_A_STAGE_ONLY or (
                 ending.reason is Reason.MAX_STEPS and self._step < self._limits.max_steps
             )
             if not hands_over or run._stage == len(legs) - 1:
                 return ending
             run._stage, self._stage_start = run._stage + 1, self._step
-            run._stepper = self._begin(legs[run._stage], run._stepper.point())
+            run._solver = self._begin(legs[run._stage], run._solver.point())
 
     def _last_step(self, leg: Leg) -> float:
         return min(self._stage_start + leg.steps, self._limits.max_steps)
 
-    def _begin(self, leg: Leg, point: Point) -> Stepper:
+    def _begin(self, leg: Leg, point: Point) -> Solver:
         return leg.begin(point, self._last_step(leg) - self._stage_start)
 
-    def _start(self, leg: Leg) -> Stepper:
+    def _start(self, leg: Leg) -> Solver:
         objective = self._objective
         x = objective.variables.start
-        fun, jac = objective.evaluate(x, ceiling=-math.inf)
-        objective.start_from(fun if math.isfinite(fun) else -math.inf)
-        if jac is None and math.isfinite(fun):
-            try:
-                jac = objective.gradient(x, fun)
-            except Exhausted as spent:
-                message = (
-                    f"{self._spent(spent.reason)} before it had a gradient: finite differences "
-                    f"take {x.size:,} calls or more for each. Allow more, or supply the gradient."
-                )
-                return _Unstarted(x, fun, None, Ending(spent.reason, message))
-        if is_usable(jac, fun):
+        fun, jac = objective.evaluate(x, with_differences=False)
+        landscape = objective.landscape
+        if not math.isfinite(fun):
+            return _Unstarted(x, fun, jac, Ending(Status.UNDEFINED_AT_START, {"fun": fun}))
+        landscape.start_from(fun)
+        try:
+            jac = objective.answer(landscape.gradient(x, fun)) if jac is None else jac
+        except Exhausted as spent:
+            ending = Ending(spent.status, self._limits._asdict())
+            return _Unstarted(
+                x, fun, None, ending.adding(Remark.DIFFERENCES_ARE_DEAR, variables=x.size)
+            )
+        if is_usable((fun, jac)):
             return self._begin(leg, Point(x, fun, jac))
-        what = "gradient is not finite" if math.isfinite(fun) else f"objective is {fun}"
-        message = f"The {what} at x0. Start where it is defined."
         return _Unstarted(
-            x, fun, jac, objective.raise_if_blocked(Ending(Reason.NON_FINITE, message))
+            x, fun, jac, objective.raise_if_blocked(Ending(Status.NO_GRADIENT_AT_START))
         )
 
-    def _follow(self, stepper: Stepper, last_step: float) -> Ending:
+    def _follow(self, solver: Solver, last_step: float) -> Ending:
         """Step until something ends the stage."""
         run, objective, target = self._run, self._objective, self._limits.target
         signals = self._interrupts.waiting
         try:
             while True:
-                if signals and stepper.can_be_saved:
+                if signals and solver.can_be_saved:
                     self._interrupts.deliver()
-                if -math.inf < stepper.fun <= target:
-                    return Ending(Reason.TARGET, f"The objective has reached target={target:g}.")
+                if -math.inf < solver.fun <= target:
+                    return Ending(Status.TARGET, {"target": target})
                 if run._stopped:
-                    return Ending(Reason.STOPPED, "The callback stopped the run.")
-                if ending := stepper.verdict():
+                    return Ending(Status.STOPPED)
+                if ending := objective.answer(solver.verdict()):
                     return ending
                 if self._step >= last_step:
-                    raise Exhausted(Reason.MAX_STEPS)
+                    is_stage = self._step < self._limits.max_steps
+                    raise Exhausted(Status.LAST_STAGE if is_stage else Status.MAX_STEPS)
                 if objective.nfev >= objective.max_evals:
-                    raise Exhausted(Reason.MAX_EVALS)
-                if ending := self._step_from(stepper):
+                    raise Exhausted(Status.MAX_EVALS)
+                if ending := self._step_from(solver):
                     return ending
                 self._step += 1
-                self._observe(stepper)
+                self._observe(solver)
         except Exhausted as spent:
-            return Ending(
-                spent.reason,
-                f"{self._spent(spent.reason)}, at a gradient of {stepper.grad_norm:.2g}. "
-                f"{stepper.advice()}",
-            )
+            figures = self._limits._asdict() | {"grad_norm": solver.grad_norm}
+            return solver.advised(Ending(spent.status, figures, (Remark.GRADIENT,)))
 
-    def _step_from(self, stepper: Stepper) -> Ending | None:
-        return stepper.step()
+    def _step_from(self, solver: Solver) -> Ending | None:
+        return self._objective.step(solver.step())
 
-    def _observe(self, stepper: Stepper) -> None:
-        row = self._row(stepper)
+    def _observe(self, solver: Solver) -> None:
+        row = self._row(solver)
         self._history.add(row)
         if self._callbacks or self._terms:
             run = self._run
@@ -197,24 +198,19 @@ class Loop:
         if self._trace:
             self._trace.add(row, self._run._recorded)
         if row[-1] >= self._progress.due:
-            self._progress.show(self._step, stepper.fun, stepper.grad_norm, row[-1])
+            self._progress.show(self._step, solver.fun, solver.grad_norm, row[-1])
 
     def _call_back(self) -> None:
         for callback in self._callbacks:
             callback(self._run)
 
-    def _row(self, at: Stepper) -> Row:
+    def _row(self, at: Solver) -> Row:
         elapsed = perf_counter() - self._started
         return self._step, at.fun, at.grad_norm, at.lr, self._objective.nfev, elapsed
 
-    def _spent(self, reason: Reason) -> str:
-        limit = getattr(self._limits, reason)
-        if reason is Reason.MAX_STEPS and self._step < limit:
-            return "The last stage took all of its steps"
-        return f"The run reached {reason}={limit:,}"
-
     def _result(self, ending: Ending) -> Result:
-        at, objective, reason = self._run._stepper, self._objective, ending.reason
+        at, objective, reason = self._run._solver, self._objective, ending.reason
+        averaged = (extras := at.extras()).get("averaged")
         return Result(
             x=objective.present(at.x),
             fun=at.fun,
@@ -227,7 +223,8 @@ class Loop:
             reason=reason,
             message=ending.message + _about_errors(objective.errors),
             history=self._history.columns(self._row(at), self._run._recorded),
-            **at.extras(),
+            averaged=None if averaged is None else objective.present(averaged),
+            hess_inv=extras.get("hess_inv"),
         )
 
 
@@ -237,7 +234,7 @@ def _about_errors(count: int) -> str:
 
 
 _USERS_CODE = {
-    f.__code__ for f in (Objective._call, Objective.gradient, Workers.map, Loop._call_back)
+    f.__code__ for f in (Objective._call, Objective._gradient, Workers.map, Loop._call_back)
 }
 
 
@@ -249,6 +246,6 @@ def result_so_far(error: BaseException | None = None) -> Result:
     error = error or sys.exception() or getattr(sys, "last_value", None)
     for frame, _ in traceback.walk_tb(error.__traceback__ if error else None):
         loop = frame.f_locals.get("self") if frame.f_code is Loop.run.__code__ else None
-        if isinstance(loop, Loop) and hasattr(loop._run, "_stepper"):
-            return loop._result(Ending(Reason.STOPPED, f"{type(error).__name__} ended the run."))
+        if isinstance(loop, Loop) and hasattr(loop._run, "_solver"):
+            return loop._result(Ending(Status.RAISED, {"error": type(error).__name__}))
     raise ValueError(f"{error!r} did not end a run of minimize that had evaluated its start")

@@ -4,6 +4,7 @@ The point, the history and a rule's state carry over. What the tests of that rel
 no meaning to today's, which start afresh.
 """
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from thalweg.quasi_newton.limited import InverseHessian
-from thalweg.quasi_newton.space import Space
-from thalweg.run.objective import Objective
-from thalweg.run.stepper import Stepper
 from thalweg.snapshot import put_back
+from thalweg.solver.base import Solver
+from thalweg.solver.descent import Descent
+from thalweg.solver.quasi_newton import QuasiNewton
 
 
 def method_text(own: str) -> str:
@@ -22,30 +23,31 @@ def method_text(own: str) -> str:
     return re.sub(r"LBFGS\(memory=10(, |(?=\)))", "LBFGS(", own)
 
 
-def migrate_objective(objective: Objective, saved: Mapping[str, Any]) -> None:
-    put_back(objective, "eps _noise _noisy", saved["objective"])
+def restore(at: Solver, saved: Mapping[str, Any]) -> None:
+    """Into a solver that has just begun at the saved point."""
+    assert isinstance(at, Descent | QuasiNewton)
+    landscape, old = at.landscape, saved["objective"]
+    put_back(landscape, "eps _noise _noisy", old)
     if "history" in saved and len(rows := saved["history"]["rows"]):
-        objective.start_from(float(rows[0, 1]))
-    if objective.differences:
-        put_back(objective.differences, "is_central saw_change", saved["objective"]["differences"])
+        landscape.start_from(float(rows[0, 1]))
+    if landscape.differences:
+        put_back(landscape.differences, "is_central saw_change", old["differences"])
+    if isinstance(at, QuasiNewton):
+        _restore_search(at, saved)
+    else:
+        fresh = {"settled": False, "tiny_fall": at.fall_to_probe_at(), "probe_below": math.inf}
+        carried = {key: saved[key] for key in saved.keys() - {"test"}}
+        at.restore(carried | fresh | {"level": 0})
 
 
-def migrate_search(
-    at: Stepper, objective: Objective, space: Space, saved: Mapping[str, Any]
-) -> None:
+def _restore_search(at: QuasiNewton, saved: Mapping[str, Any]) -> None:
     put_back(at, "fun lr", saved)
-    migrate_objective(objective, saved)
-    model = saved["space"]
-    if ("history" in model) == ("history" in space.snapshot()) and len(
-        model.get("gram", ())
-    ) == len(space.snapshot().get("gram", ())):
+    at.has_scales, space, model = True, at.space, saved["space"]
+    if len(model.get("gram", ())) == len(space.snapshot().get("gram", ())):
         space.restore(model)
-    elif model["count"]:  # the default now keeps more than those ten steps
+    elif model["count"] and not space.is_dense:  # the default now keeps more than those ten steps
+        space.restart(float(model["scale"]))
+    elif model["count"]:
         gram = model["gram"] + (0 if model.get("fixed_gram") is None else model["fixed_gram"])
-        old = InverseHessian(
-            model["history"], gram, model["newest"], model["count"], model["scale"]
-        )
-        if "history" in space.snapshot():
-            space.restart(float(model["scale"]))
-        else:
-            space.assume(np.asarray(old, float))
+        ring = model["newest"], model["count"], model["scale"]
+        space.assume(np.asarray(InverseHessian(model["history"], gram, *ring), float))

@@ -19,11 +19,11 @@ from thalweg.run.progress import Progress
 from thalweg.run.result import Result
 from thalweg.run.resumable_loop import ResumableLoop
 from thalweg.run.stages import describe, identify, legs, stages_of
-from thalweg.run.stationarity import Stationarity
 from thalweg.run.trace_writer import TraceWriter
 from thalweg.run.variables import Variables
 from thalweg.run.workers import Workers
 from thalweg.settings import COUNT, FINITE, NON_NEGATIVE, POSITIVE_COUNT, Range
+from thalweg.solver.stationarity import Stationarity
 from thalweg.storage import lock
 from thalweg.storage.file import FilePath
 from thalweg.storage.schedule_values import ScheduleValues
@@ -143,7 +143,7 @@ def solve(
     deadline = started + limits.max_time
     team = None if workers is None else Workers(workers)
     objective = Objective(fun, jac, args, variables, box, limits.max_evals, deadline, hints, team)
-    test = Stationarity(objective, limits.gtol, hints.has_slowed)
+    test = Stationarity(objective.landscape, limits.gtol, hints.has_slowed)
     writer = None if trace is None else TraceWriter(trace, describe(method))
     stages = legs(method, objective, test, hints)
     parts = objective, limits, callbacks, bar, writer, started, hints

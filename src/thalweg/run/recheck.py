@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thalweg.kernels.memory import Vector
-from thalweg.run.objective import Objective, is_usable
-from thalweg.run.stepper import Stepper
+from thalweg.run.objective import Objective
+from thalweg.solver.base import Solver
+from thalweg.solver.landscape import is_usable
 
 
 class Sighting(NamedTuple):
@@ -39,31 +40,31 @@ class Sighting(NamedTuple):
 
 
 def as_known(objective: Objective, fun: float, jac: Vector) -> Sighting:
-    return Sighting(fun, None if objective.differences else jac)
+    return Sighting(fun, None if objective.landscape.differences else jac)
 
 
 def sight(objective: Objective, x: Vector) -> Sighting:
     with objective.off_the_books():
-        if not objective.differences:
+        if not objective.landscape.differences:
             return Sighting(*objective.evaluate(x))
         points = x.copy(), _neighbour(objective, x)
         return Sighting(*map(objective.value, points))
 
 
 def _neighbour(objective: Objective, x: Vector) -> Vector:
-    box, here = objective.box, x.astype(float)
-    steps = math.sqrt(objective.eps) * np.where(here != 0, np.abs(here), 1)
+    box, here = objective.landscape.box, x.astype(float)
+    steps = math.sqrt(objective.landscape.eps) * np.where(here != 0, np.abs(here), 1)
     if box is None:
         return np.asarray(here + steps, x.dtype)
     backward = (here + steps > box.upper) & (here - box.lower > box.upper - here)
     return box.clip(np.where(backward, here - steps, here + steps).astype(x.dtype))
 
 
-def revise(objective: Objective, at: Stepper) -> bool:
+def revise(objective: Objective, at: Solver) -> bool:
     """Go on from the objective's present value and gradient. False if they are not finite."""
     with objective.off_the_books():
         fun, jac = objective.evaluate(at.x)
-    if not is_usable(jac, fun):
+    if not is_usable((fun, jac)):
         return False
     at.revise(fun, jac)
     return True

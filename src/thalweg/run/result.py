@@ -1,42 +1,12 @@
 """What a run returns."""
 
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-
-class Reason(StrEnum):
-    """Why a run ended. Each compares equal to its name in lower case."""
-
-    CONVERGED = "converged"
-    """The test of stationarity passed."""
-    TARGET = "target"
-    """The objective reached `target`."""
-    PRECISION = "precision"
-    """Rounding hides any further progress. A success unless a `gtol` was set."""
-    STALLED = "stalled"
-    """The method cannot go on, at a point that is no minimum as far as it can tell."""
-    MAX_STEPS = "max_steps"
-    MAX_EVALS = "max_evals"
-    MAX_TIME = "max_time"
-    NON_FINITE = "non_finite"
-    """The objective or its gradient was not finite. The result is the last good point."""
-    STOPPED = "stopped"
-    """The callback ended the run."""
-
-    def __repr__(self) -> str:
-        return repr(self.value)
-
-    def is_success(self, gtol: float | None) -> bool:
-        return self in ("converged", "target") or (self == "precision" and gtol is None)
-
-
-class Ending(NamedTuple):
-    reason: Reason
-    message: str
+from thalweg.solver.endings import Reason
 
 
 def _brief(tree: Any) -> str:

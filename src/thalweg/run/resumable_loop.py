@@ -8,13 +8,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from thalweg.run import migration
 from thalweg.run.checkpoint import Keeper
 from thalweg.run.loop import Leg, Loop
 from thalweg.run.recheck import Sighting, as_known, revise, sight
-from thalweg.run.result import Ending, Reason
-from thalweg.run.stepper import Point, Stepper
 from thalweg.settings import COUNT, FINITE
 from thalweg.snapshot import fill
+from thalweg.solver.base import Point, Solver
+from thalweg.solver.endings import Ending, Reason
 from thalweg.storage.file import CheckpointError, blaming
 from thalweg.storage.values import pack
 
@@ -67,31 +68,32 @@ class ResumableLoop(Loop):
             if not known.equals(sight(self._objective, at.x)):
                 self._revise(at)
 
-    def _observe(self, stepper: Stepper) -> None:
+    def _observe(self, solver: Solver) -> None:
         run, objective = self._run, self._objective
-        if stepper.can_be_saved:
-            snapshot = stepper.snapshot()
+        if solver.can_be_saved:
+            snapshot = solver.snapshot()
             snapshot.update(
                 step=self._step,
                 stage=run._stage,
                 stage_start=self._stage_start,
                 nfev=objective.nfev,
                 njev=objective.njev,
+                objective=objective.snapshot(),
                 time=perf_counter() - self._started,
                 history=self._history.snapshot(),
                 trace=self._trace and self._trace.snapshot(),
                 front_end=self._hints.kept and self._hints.kept.snapshot(),
             )
             self._keeper.hold(snapshot, run._user)
-        super()._observe(stepper)
+        super()._observe(solver)
         if self._callbacks:  # while the snapshot just taken can still be saved
             self._keeper.require_storable(run._user)
-            pack(stepper.replaced_rate, "the rate")
+            pack(solver.replaced_rate, "the rate")
 
-    def _step_from(self, stepper: Stepper) -> Ending | None:
+    def _step_from(self, solver: Solver) -> Ending | None:
         if perf_counter() >= self._keeper.due and self._keeper.has_news:
             self._save()
-        return stepper.step()
+        return super()._step_from(solver)
 
     def _save(self, finished: dict[str, Any] | None = None) -> None:
         if self._trace:
@@ -99,7 +101,7 @@ class ResumableLoop(Loop):
                 self._trace.flush(to_disk=True)
         self._keeper.save(finished)
 
-    def _restore(self, saved: dict[str, Any], legs: Sequence[Leg]) -> Stepper:
+    def _restore(self, saved: dict[str, Any], legs: Sequence[Leg]) -> Solver:
         run, objective = self._run, self._objective
         counts = (COUNT(name, saved[name]) for name in _COUNTS)
         self._step, run._stage, self._stage_start, objective.nfev, objective.njev = counts
@@ -114,17 +116,24 @@ class ResumableLoop(Loop):
         if not (np.isfinite(x).all() and np.isfinite(jac).all()):
             raise ValueError("its point is not finite")
         at = self._begin(legs[run._stage], Point(x, fun, jac))
-        at.restore(saved)
-        run._stepper = at
+        if saved["format"] == 1:
+            migration.restore(at, saved)
+        else:
+            at.restore(saved)
+            objective.restore(saved["objective"])
+        run._solver = at
         for name in saved.keys() - {"step", "fun", "jac", "finished"}:
             del saved[name]  # a second copy of the state
         return at
 
-    def _is_other_data(self, now: Sighting, saved: dict[str, Any], at: Stepper) -> bool:
+    def _is_other_data(self, now: Sighting, saved: dict[str, Any], at: Solver) -> bool:
         """Whether the objective gives another value at the saved point, and the same one twice."""
         with blaming(self._keeper.path):
             sealed = saved["finished"] and saved["finished"]["sighting"]
-            values, eps = (at.fun, float(sealed[0]) if sealed else at.fun), self._objective.eps
+            values, eps = (
+                (at.fun, float(sealed[0]) if sealed else at.fun),
+                self._objective.landscape.eps,
+            )
         if self._callbacks and at.has_rate and not sealed:
             return False  # the saved value may be that of a batch that is now gone
         floor = eps * abs(self._history.first_value(at.fun))
@@ -133,7 +142,7 @@ class ResumableLoop(Loop):
         return now.equals(sight(self._objective, at.x))
 
     def _refuse_another_job(self, then: float, now: float) -> NoReturn:
-        del self._run._stepper  # its point is not this job's
+        del self._run._solver  # its point is not this job's
         if self._hints.on_exit:
             self._hints.on_exit(self._objective.variables.start)
         raise CheckpointError(
@@ -147,13 +156,13 @@ class ResumableLoop(Loop):
         not do: if a callback may have chosen another batch since, or there is no gradient."""
         objective = self._objective
         has_room = objective.nfev + 2 <= objective.max_evals and perf_counter() < objective.deadline
-        if has_room and (self._callbacks or objective.differences) and self._step:
-            return {"sighting": tuple(sight(objective, self._run._stepper.x))}
+        if has_room and (self._callbacks or objective.landscape.differences) and self._step:
+            return {"sighting": tuple(sight(objective, self._run._solver.x))}
         return {"sighting": None}
 
     def _confirmed(self, saved: dict[str, Any], ending: Ending, legs: Sequence[Leg]) -> Ending:
         """For a resumed run that has ended where it was saved, on values from the file."""
-        at, objective, finished = self._run._stepper, self._objective, saved["finished"]
+        at, objective, finished = self._run._solver, self._objective, saved["finished"]
         if ending.reason in _CUT_SHORT and not finished:
             return ending
         with blaming(self._keeper.path):
@@ -166,7 +175,7 @@ class ResumableLoop(Loop):
                 ending = self._run_stages(legs)
             if self._keeper.has_news:
                 return ending
-            if ending.reason in _CUT_SHORT and not then.is_near(now, objective.eps):
+            if ending.reason in _CUT_SHORT and not then.is_near(now, objective.landscape.eps):
                 raise CheckpointError(
                     f"{self._keeper.path} holds a finished run, but the objective gives other "
                     f"numbers at its last point (the value was {then.fun!r}, and is {now.fun!r}). "
@@ -175,7 +184,7 @@ class ResumableLoop(Loop):
         self._keeper.warn_of_another_start(at.x)
         return ending
 
-    def _revise(self, at: Stepper) -> None:
+    def _revise(self, at: Solver) -> None:
         self._is_revised = True
         if not revise(self._objective, at):
             raise CheckpointError(

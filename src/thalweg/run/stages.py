@@ -5,15 +5,18 @@ import math
 from typing import Any
 
 from thalweg.quasi_newton import BFGS, LBFGS
+from thalweg.quasi_newton.dense import Dense
+from thalweg.quasi_newton.limited import LimitedMemory
 from thalweg.rules import RULES, Rule
-from thalweg.run.first_order import FirstOrder
 from thalweg.run.hints import Hints
 from thalweg.run.loop import Leg
 from thalweg.run.objective import Objective
-from thalweg.run.quasi_newton import QuasiNewton
-from thalweg.run.stationarity import Stationarity
-from thalweg.run.stepper import Point, Stepper
 from thalweg.settings import COUNT, Settings, by_name, setting
+from thalweg.solver.base import Point, Solver
+from thalweg.solver.first_order import FirstOrder
+from thalweg.solver.landscape import Landscape
+from thalweg.solver.quasi_newton import QuasiNewton
+from thalweg.solver.stationarity import Stationarity
 from thalweg.storage.file import described
 
 Method = Rule | LBFGS | BFGS
@@ -82,9 +85,24 @@ def _begin(
     hints: Hints,
     start: Point,
     max_steps: float,
-) -> Stepper:
-    if isinstance(method, Rule):
-        if hints.descent:
-            return hints.descent(method, start, objective, test, max_steps)  # type: ignore[no-any-return]
-        return FirstOrder(method, start, objective, test, hints, max_steps)
-    return QuasiNewton(method, start, objective, test, hints)
+) -> Solver:
+    if not isinstance(method, Rule):
+        return begin_search(method, start, objective.landscape, test, hints)
+    if hints.descent:
+        return hints.descent(method, start, objective, test, max_steps)  # type: ignore[no-any-return]
+    return FirstOrder(
+        method, start, objective.landscape, test, max_steps, hints.enlist, hints.is_tidy
+    )
+
+
+def begin_search(
+    method: LBFGS | BFGS, start: Point, landscape: Landscape, test: Stationarity, hints: Hints
+) -> QuasiNewton:
+    sized = method.sized(landscape.size, landscape.box is not None)
+    space = hints.space(sized, start, landscape.box) if hints.space else None
+    if space is None:
+        kind: Any = LimitedMemory if isinstance(sized, LBFGS) else Dense
+        space = kind(*start, landscape.box, landscape.evaluate, sized, hints.enlist)
+    if space.is_dense and hints.inverse_hessian is not None:
+        space.assume(hints.inverse_hessian)
+    return QuasiNewton(space, start.fun, landscape, test, isinstance(method, LBFGS))

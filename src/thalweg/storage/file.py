@@ -78,7 +78,7 @@ def read_checkpoint(path: FilePath) -> dict[str, Any]:
     if _checksum(text, arrays) != metadata.get("sha256"):
         raise CheckpointError(f"{path} is damaged: its content does not match its checksum")
     with blaming(path):
-        return dict(unpack(json.loads(text), arrays))
+        return dict(unpack(json.loads(text), arrays), format=int(metadata[_VERSION_KEY]))
 
 
 def require_replaceable(path: Path, function: str) -> None:

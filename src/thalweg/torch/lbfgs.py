@@ -11,14 +11,18 @@ from torch.optim.optimizer import ParamsT
 
 from thalweg import quasi_newton
 from thalweg.box import make_box
-from thalweg.run.objective import Exhausted, Objective, is_usable
-from thalweg.run.quasi_newton import QuasiNewton
-from thalweg.run.result import Ending, Reason
-from thalweg.run.stationarity import Stationarity
-from thalweg.run.stepper import Point
+from thalweg.run import migration
+from thalweg.run.objective import Exhausted, Objective
+from thalweg.run.stages import begin_search
 from thalweg.run.variables import Variables
 from thalweg.settings import COUNT, NON_NEGATIVE, POSITIVE_COUNT, Check, one_of
 from thalweg.snapshot import Snapshot
+from thalweg.solver.base import Point
+from thalweg.solver.endings import Ending, Reason, Remark, Status
+from thalweg.solver.landscape import is_usable
+from thalweg.solver.quasi_newton import QuasiNewton
+from thalweg.solver.stationarity import Stationarity
+from thalweg.storage.file import VERSION
 from thalweg.torch import saved
 from thalweg.torch.flat import Flat, checked_bounds
 from thalweg.torch.problem import Problem
@@ -114,7 +118,8 @@ class LBFGS(torch.optim.Optimizer):
             loss = search.problem.loss
             if is_finite:
                 counts.pop(_MODEL, None)
-                self.reason, self.message = self._iterate(search, counts)
+                ending = self._iterate(search, counts)
+                self.reason, self.message = ending.reason, ending.message
             else:
                 self.reason = Reason.NON_FINITE
                 self.message = "The loss or its gradient is not finite, so no step was taken."
@@ -164,33 +169,32 @@ class LBFGS(torch.optim.Optimizer):
         ]
 
     def _iterate(self, search: "_Search", counts: dict[str, Any]) -> Ending:
-        at, least_change = search.stepper, self._setting("tolerance_change") or 0
+        at, least_change = search.solver, self._setting("tolerance_change") or 0
+        objective, test, max_iter = search.objective, search.test, self._setting("max_iter")
         assert at is not None
         try:
-            for _ in range(self._setting("max_iter")):
+            for _ in range(max_iter):
                 before = at.fun
-                if ending := at.verdict() or at.step():
+                if ending := objective.answer(at.verdict()) or objective.step(at.step()):
                     return ending
                 counts["n_iter"] = counts.get("n_iter", 0) + 1
                 if abs(before - at.fun) < least_change:
-                    return search.test.judge(at, search.test.examine(at, None, 0.0)) or Ending(
-                        Reason.STALLED,
-                        f"The loss changed by less than tolerance_change={least_change:g}, at a "
-                        f"gradient of {at.grad_norm:.2g} that does not show a minimum.",
-                    )
-            reason = Reason.MAX_STEPS
-            if ending := at.verdict():
+                    finding = objective.answer(test.examine(at, None, 0.0, 0))
+                    figures = {"change": least_change, "grad_norm": at.grad_norm}
+                    ending = objective.answer(test.judge(at, finding))
+                    return ending or Ending(Status.SMALL_CHANGE, figures)
+            if ending := objective.answer(at.verdict()):
                 return ending
-        except Exhausted as spent:
-            reason = spent.reason
-        limit = "max_iter" if reason is Reason.MAX_STEPS else "max_eval"
-        return Ending(reason, f"The step reached {limit}, at a gradient of {at.grad_norm:.2g}.")
+            ending = Ending(Status.MAX_ITER, {"max_iter": max_iter})
+        except Exhausted:
+            ending = Ending(Status.MAX_EVAL, {"max_eval": objective.max_evals})
+        return ending.adding(Remark.GRADIENT, grad_norm=at.grad_norm)
 
     def _whole_state(self) -> Any:
         state = self.state.copy()
-        if self._search is not None and self._search.stepper is not None:
-            model = _converted(self._search.stepper.model(), np.ndarray, torch.from_numpy)
-            state[self._params()[0]] = self._counts() | {_MODEL: model}
+        if self._search is not None and self._search.solver is not None:
+            model = _converted(self._search.solver.model(), np.ndarray, torch.from_numpy)
+            state[self._params()[0]] = self._counts() | {_MODEL: model | {"format": VERSION}}
         return state
 
     def _check_saved(self, group: ParamGroup, old: ParamGroup, state: saved.Entries) -> ParamGroup:
@@ -224,50 +228,58 @@ class _Search:
         self.problem = Problem(flat, optimizer._ranks.spread)
         variables = Variables(self.problem.start(), "params")
         box = make_box(flat.bounds(groups), variables.shape, variables.dtype)
-        self._objective = Objective(
-            self.problem, True, (), variables, box, hints=self.problem.hints
+        self.objective = Objective(self.problem, True, (), variables, box, hints=self.problem.hints)
+        self.objective.limits_probes = False
+        self.test = Stationarity(
+            self.objective.landscape, optimizer._setting("tolerance_grad"), None
         )
-        self._objective.limits_probes = False
-        self.test = Stationarity(self._objective, optimizer._setting("tolerance_grad"), None)
-        self.stepper: QuasiNewton | None = None
+        self.solver: QuasiNewton | None = None
         self._is_under_way = False
 
     def begin(self, closure: Callable[[], Any], max_evals: int | None) -> None:
         self.problem.closure = closure
-        self._objective.nfev, self._objective.max_evals = 0, max_evals or math.inf
+        self.objective.nfev, self.objective.max_evals = 0, max_evals or math.inf
 
     def locate(self, model: Snapshot | None) -> bool:
         """Evaluate the closure where the parameters are. False unless all is finite there."""
-        objective, at = self._objective, self.stepper
+        objective, at = self.objective, self.solver
         if at is not None and isinstance(at.position, Tensor):
             part = self.problem.flat.point()
-            at.relocate(part, *objective.evaluate_there(part))
+            at.relocate(part, *objective.evaluate(part, part))
         else:
             x = self.problem.start()
-            x = objective.box.clip(x) if objective.box else x
+            x = box.clip(x) if (box := objective.landscape.box) else x
             value, g = objective.evaluate(x, x)
-            if not is_usable(g, value):
+            if not is_usable((value, g)):
                 return False
             if at is not None:
                 at.relocate(x, value, g)
             else:
-                at = QuasiNewton(
-                    self._method, Point(x, value, g), objective, self.test, self.problem.hints
+                at = begin_search(
+                    self._method,
+                    Point(x, value, g),
+                    objective.landscape,
+                    self.test,
+                    self.problem.hints,
                 )
                 if model is not None:
-                    at.restore(_converted(model, Tensor, lambda tensor: tensor.cpu().numpy()))
+                    model = _converted(model, Tensor, lambda tensor: tensor.cpu().numpy())
+                    if model.get("format", 1) == 1:
+                        migration.restore(at, model)
+                    else:
+                        at.restore(model)
                     at.relocate(x, value, g)
-                self.stepper = at
+                self.solver = at
         self._is_under_way = math.isfinite(at.fun) and math.isfinite(at.grad_norm)
         return self._is_under_way
 
     def end(self) -> int:
         """Put the parameters at the last accepted point. Returns the calls of the closure."""
-        if self._is_under_way and self.stepper is not None:
-            self.problem.flat.assign(self.stepper.position)
+        if self._is_under_way and self.solver is not None:
+            self.problem.flat.assign(self.solver.position)
         self._is_under_way, self.problem.loss = False, None
         del self.problem.closure
-        return self._objective.nfev
+        return self.objective.nfev
 
 
 def _converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:

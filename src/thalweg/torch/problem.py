@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from thalweg.box import Box
 from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
 from thalweg.quasi_newton import BFGS, LBFGS
@@ -64,17 +65,17 @@ class Problem:
     def start(self) -> Vector:
         return self.flat.to_host(self.flat.point())
 
-    def _space(self, method: LBFGS | BFGS, start: Any, objective: Any) -> Space | None:
+    def _space(self, method: LBFGS | BFGS, start: Any, box: Box | None) -> Space | None:
         """The box, and a dense matrix over shards, need whole vectors on the host."""
         flat = self.flat
-        if flat.is_at_hand or objective.box or len(flat.spreads) > 1:
+        if flat.is_at_hand or box or len(flat.spreads) > 1:
             return None
         if flat.params[0].is_mps:  # which has no float64 for the sums
             return None
         if isinstance(method, LBFGS):
-            return LimitedMemoryTensors(*start, objective.evaluate_there, method, flat)  # type: ignore[call-arg]
+            return LimitedMemoryTensors(*start, method, flat)  # type: ignore[call-arg]
         if flat.spreads == [()]:
-            return DenseTensors(*start, objective.evaluate_there, method, flat)  # type: ignore[call-arg]
+            return DenseTensors(*start, method, flat)  # type: ignore[call-arg]
         return None
 
     def _find_ranks(self) -> Any:

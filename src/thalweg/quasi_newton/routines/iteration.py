@@ -19,7 +19,7 @@ from thalweg.quasi_newton.line_search import (
     ceiling,
     is_open,
     lessons,
-    scales,
+    next_scale,
 )
 from thalweg.quasi_newton.routines.history import aim, learn
 
@@ -58,9 +58,7 @@ def respond(address: int, gradient: int, copy: int) -> int:
             return _place(address) if _refuse(address, trial.value, slope) else FAILED
 
     state.surplus, curvature, state.y_scale = lessons(search, trial)
-    state.flatness, state.first_scale = scales(
-        trial.step, curvature, state.move_square, state.flatness, state.first_scale
-    )
+    state.first_scale = next_scale(trial.step, curvature, state.first_scale)
     state.x, state.trial, state.g, state.trial_g = state.trial, state.x, state.trial_g, state.g
     state.value, state.pending = trial.value, 1
     state.held, state.grad_norm = state.trial_held, state.trial_grad_norm

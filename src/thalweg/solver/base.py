@@ -1,13 +1,14 @@
-"""What the loop needs of a method that is under way."""
+"""What a driver needs of a method that is under way."""
 
 import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+from thalweg.asking import Asking
 from thalweg.kernels.memory import Vector
-from thalweg.run.result import Ending
 from thalweg.schedules import Hyper
 from thalweg.snapshot import Resumable
+from thalweg.solver.endings import Ending
 
 
 class Point(NamedTuple):
@@ -18,8 +19,9 @@ class Point(NamedTuple):
     jac: Vector
 
 
-class Stepper(Resumable, ABC):
-    """A method at a point. Whatever is raised in a step, the point stays one that was accepted.
+class Solver(Resumable, ABC):
+    """A method at a point, which a driver asks for a `verdict` and a `step` in turn. If it leaves
+    either unfinished, the point stays one that was accepted.
 
     A snapshot holds the point too, and stays true until the next step is accepted.
     """
@@ -41,16 +43,16 @@ class Stepper(Resumable, ABC):
         return None
 
     @abstractmethod
-    def step(self) -> Ending | None:
+    def step(self) -> Asking[Ending | None]:
         """Move to the next point, or stay and say why there is none."""
 
     @abstractmethod
-    def verdict(self) -> Ending | None:
+    def verdict(self) -> Asking[Ending | None]:
         """Say whether the present point is an answer."""
 
     @abstractmethod
-    def advice(self) -> str:
-        """What to try, for a run that has used up a budget."""
+    def advised(self, ending: Ending) -> Ending:
+        """With what to try, for a run that has used up a budget."""
 
     @abstractmethod
     def replace_rate(self, rate: Hyper) -> None: ...

@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from thalweg.asking import Asking, Trial
 from thalweg.box import Box, projected
 from thalweg.kernels.memory import Vector, address, empty_above_a_gap
+from thalweg.kernels.team import Enlist
 from thalweg.kernels.trace import Column, Program, Tracer
 from thalweg.ops import Real, clip
 from thalweg.optimizer.engine import Engine
 from thalweg.optimizer.formula import AVERAGE, Formula
 from thalweg.optimizer.group import Group
 from thalweg.rules import Rule
-from thalweg.run.descent import OVERFLOW, UNBOUNDED, Descent
-from thalweg.run.hints import Hints
-from thalweg.run.objective import Objective
-from thalweg.run.result import Ending
-from thalweg.run.stationarity import Stationarity
-from thalweg.run.stepper import Point
 from thalweg.snapshot import Later, Snapshot, fill
+from thalweg.solver.base import Point
+from thalweg.solver.descent import Descent
+from thalweg.solver.endings import Ending, Status
+from thalweg.solver.landscape import Landscape
+from thalweg.solver.stationarity import Stationarity
 
 
 class _Projecting(Formula):
@@ -60,24 +61,25 @@ class _Projecting(Formula):
 
 
 class FirstOrder(Descent):
-    """A step changes the rule's state in place before it calls the objective. If that call fails,
-    the update is kept, as `_ahead`, and a resumed run makes the call again."""
+    """A step changes the rule's state in place before it asks for the new point. If that gets no
+    answer, the update is kept, as `_ahead`, and a resumed run asks again."""
 
     def __init__(
         self,
         rule: Rule,
         start: Point,
-        objective: Objective,
+        landscape: Landscape,
         test: Stationarity,
-        hints: Hints,
         max_steps: float,
+        enlist: Enlist,
+        is_tidy: bool,
     ) -> None:
-        self.x, box = start.x, objective.box
+        self.x, box, self._is_tidy = start.x, landscape.box, is_tidy
         sides = dict(zip((".lower", ".upper"), box.at(0), strict=True)) if box else {}
         engine = Engine(rule, sides)
-        super().__init__(engine, start, objective, test, max_steps)
-        formula = _Projecting(engine, self.x.dtype.name, box, not objective.is_tidy)
-        self._passes = passes = Group(formula, engine.dials, [self.x.size], hints.enlist)
+        super().__init__(engine, start, landscape, test, max_steps)
+        formula = _Projecting(engine, self.x.dtype.name, box, not is_tidy)
+        self._passes = passes = Group(formula, engine.dials, [self.x.size], enlist)
         for name, side in formula.sides.items():
             passes.table.point(name, side)
         engine.groups.append(passes)
@@ -96,12 +98,12 @@ class FirstOrder(Descent):
     def take_gradient(self, jac: Vector) -> None:
         self.jac, self.grad_norm = self._measure(self.x, jac)
 
-    def step(self) -> Ending | None:
+    def step(self) -> Asking[Ending | None]:
         engine, cells = self._engine, self._cells
         if self._ahead:
             copy = self._next.copy()
         elif engine.admit():
-            copy = self._next if self._objective.is_tidy else np.empty_like(self.x)
+            copy = self._next if self._is_tidy else np.empty_like(self.x)
             cells[self._x_cell], cells[self._next_cell] = address(self.x), address(self._next)
             cells[self._copy_cell] = address(copy)
             if self._average is not None:
@@ -111,12 +113,14 @@ class FirstOrder(Descent):
             totals = self._passes.update.totals
             self._ahead = totals[0], totals[1], engine.dials["lr"]
         else:
-            return self._non_finite(OVERFLOW)
+            return self._non_finite(Status.HUGE_GRADIENT)
         promise, move, rate = self._ahead
         if not move < math.inf:
-            return self._non_finite(UNBOUNDED)
-        fun, jac = self._objective.evaluate(self._next, copy, lent=True)
+            return self._non_finite(Status.BAD_STEP)
+        fun, jac = yield Trial(self._next, copy, math.inf, False)
         del copy  # so that the gradient can take its memory
+        if self.landscape.differences and math.isfinite(fun):
+            jac = yield from self.landscape.gradient(self._next, fun)
         if jac is None or not math.isfinite(fun):
             return self._undefined(fun)
         jac, grad_norm = self._measure(self._next, jac)
@@ -155,9 +159,7 @@ class FirstOrder(Descent):
             fill(array, rule["arrays"][name], name)
 
     def extras(self) -> dict[str, Any]:
-        if self._average is None:
-            return {}
-        return {"averaged": self._objective.variables.shaped(self._average)}
+        return {"averaged": self._average}
 
     def _arrays(self) -> dict[str, Vector]:
         arrays = dict(self._passes.state)
@@ -170,7 +172,7 @@ class FirstOrder(Descent):
     def _measure(self, x: Vector, jac: Vector) -> tuple[Vector, float]:
         """The gradient to keep, and its size once projected, or NaN unless all of it is finite."""
         cells, passes = self._cells, self._passes
-        kept = jac if self._objective.is_tidy else np.empty_like(jac)
+        kept = jac if self._is_tidy else np.empty_like(jac)
         cells[self._next_cell], cells[self._g_cell] = address(x), address(jac)
         cells[self._kept_cell] = place = address(kept)
         passes.measure.run()

@@ -11,18 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thalweg.box import projected
+from thalweg.asking import Asking
 from thalweg.kernels.memory import Vector
 from thalweg.probes.lines import first_steps
-from thalweg.probes.requests import Site
-from thalweg.probes.roughness import mismatch, roughness
+from thalweg.probes.roughness import Roughness, mismatch, roughness
 from thalweg.probes.screen import screen
+from thalweg.probes.site import Site
 from thalweg.probes.survey import Finding, survey
 from thalweg.quasi_newton.scales import SAMPLE
-from thalweg.run.objective import SINGLE, Objective
-from thalweg.run.result import Ending, Reason
-from thalweg.run.stepper import Point, Stepper
 from thalweg.snapshot import Resumable
+from thalweg.solver.base import Point, Solver
+from thalweg.solver.endings import Ending, Remark, Status
+from thalweg.solver.landscape import SINGLE, Landscape
 
 FEW = 20
 """Variables whose combinations are always probed."""
@@ -46,13 +46,13 @@ class Stationarity(Resumable):
 
     def __init__(
         self,
-        objective: Objective,
+        landscape: Landscape,
         gtol: float | None,
         has_slowed: Callable[[Point, Point], bool] | None,
     ) -> None:
-        self._objective, self.gtol, self._has_slowed = objective, gtol, has_slowed
+        self._landscape, self.gtol, self._has_slowed = landscape, gtol, has_slowed
         self._before: Point | None = None
-        self._size = objective.variables.start.size
+        self._size = landscape.size
         self._size_of_x = self._travel = self._slack = 0.0
         self.energy = 0.0
         """Of the last probes."""
@@ -71,21 +71,21 @@ class Stationarity(Resumable):
         is also near the rounding of the value. Nothing can be had below the rounding of x; and at
         an origin that has none, the way left must be tiny beside the way that x has come.
         """
-        objective, (size, travel) = self._objective, extent or (self._size_of_x, self._travel)
-        eps, gained = objective.eps, objective.gain(value)
+        landscape, (size, travel) = self._landscape, extent or (self._size_of_x, self._travel)
+        eps, gained = landscape.eps, landscape.gain(value)
         rounding, power = eps * abs(value), 0.6 if eps == SINGLE else 1.0
         wanted = max(1e-14**power * gained, 1e-6 * rounding)
-        is_costly = eps != SINGLE and (self._slack or objective.differences)
+        is_costly = eps != SINGLE and (self._slack or landscape.differences)
         slack = self._slack**power * min(gained, size, travel)
         resolved = max(rounding * (1e4 if is_costly else 16), slack)
         least = max(16 * eps * eps * size, min(eps * eps * gained, eps * travel))
-        if objective.differences:
-            least = max(least, objective.rounding(value) / 10)
+        if landscape.differences:
+            least = max(least, landscape.rounding(value) / 10)
         return max(min(wanted, resolved), least)
 
     def extent(self, x: Vector, widths: Vector | float) -> Extent:
         """For curvatures of 1 / widths²."""
-        start, stride = self._objective.start_sample, x.size // SAMPLE | 1
+        start, stride = self._landscape.start_sample, x.size // SAMPLE | 1
         with np.errstate(all="ignore"):
             relative = x / widths
             size = float(np.einsum("i,i", relative, relative))
@@ -98,41 +98,43 @@ class Stationarity(Resumable):
 
         With `of_x`, that of the value does not count, since the gradient may still lead on.
         """
-        objective = self._objective
-        eps, gained = objective.eps, objective.gain(value)
+        landscape = self._landscape
+        eps, gained = landscape.eps, landscape.gain(value)
         depth = min((1e2 if eps == SINGLE else 1e8) * eps * gained, self._travel)
         hidden = eps * (1e4 * eps * self._size_of_x + depth)
-        noise = max(min(objective.rounding(value), 1e-5 * gained), eps * abs(value))
+        noise = max(min(landscape.rounding(value), 1e-5 * gained), eps * abs(value))
         return finding.fall <= hidden + (1e-6 * eps * abs(value) if of_x else 16 * noise)
 
-    def is_unresolved(self, at: Stepper) -> bool:
+    def is_unresolved(self, at: Solver) -> bool:
         """Whether central differences show no slope beyond their own error."""
-        differences = self._objective.differences
+        differences = self._landscape.differences
         if differences is None or not differences.is_central:
             return False
         return bool((np.abs(self.free_gradient(at)) <= differences.error).all())
 
-    def has_slowed(self, at: Stepper) -> bool:
+    def has_slowed(self, at: Solver) -> bool:
         """Whether a front end's own condition lets the default test be tried at this step."""
         if self._has_slowed is None:
             return True
         before, self._before = self._before, Point(at.x.copy(), at.fun, at.jac)
         return self.gtol is None or before is None or self._has_slowed(before, self._before)
 
-    def examine(self, at: Stepper, widths: Vector | float | None, promise: float) -> Finding:
-        """Probe around the point. `widths` and `promise` are what the method itself expects."""
-        objective, differences, size = self._objective, self._objective.differences, self._size
+    def examine(
+        self, at: Solver, widths: Vector | float | None, promise: float, steps: int
+    ) -> Asking[Finding]:
+        """Probe around the point. `widths` and `promise` are what the method itself expects, after
+        so many `steps`."""
+        differences, size = self._landscape.differences, self._size
         if widths is not None and not differences:
             self._size_of_x, self._travel = self.extent(at.x, widths)
         site = self._site(at, promise)
-        calls = size * (size - 1) / 2 if differences else size
-        if size <= FEW or (size <= _MOST_SURVEYED and calls <= objective.nfev / 2):
+        if size <= FEW or size <= min(_MOST_SURVEYED, steps * (1 if differences else 0.6)):
             with np.errstate(all="ignore"):
                 guessed = np.zeros(size) + (0 if widths is None else np.power(widths, -2.0))
-            finding = objective.answer(survey(site, np.nan_to_num(guessed, posinf=0), differences))
+            finding = yield from survey(site, np.nan_to_num(guessed, posinf=0), differences)
         elif differences:
-            g = differences.taken_from(site, objective.answer(differences.along_axes(site)))
-            free, curvatures = self._projected(at.x, g), differences.curvatures
+            g = differences.taken_from(site, (yield from differences.along_axes(site)))
+            free, curvatures = self._landscape.projected(at.x, g), differences.curvatures
             with np.errstate(all="ignore"):
                 fall = float(np.sum(free * free / curvatures, where=free != 0)) / 2
             finding = Finding(
@@ -140,7 +142,7 @@ class Stationarity(Resumable):
             )
         else:
             guess = first_steps(site, 0) / math.sqrt(site.energy or 1) if widths is None else widths
-            finding = objective.answer(screen(site, guess, 100 * self.tolerance(at.fun)))
+            finding = yield from screen(site, guess, 100 * self.tolerance(at.fun))
             finding = finding._replace(fall=finding.fall / 100)  # its bounds are loose
         if finding.curvatures.ndim:
             with np.errstate(all="ignore"):
@@ -150,103 +152,84 @@ class Stationarity(Resumable):
             at.take_gradient(finding.jac)
         return finding
 
-    def judge(self, at: Stepper, finding: Finding) -> Ending | None:
+    def judge(self, at: Solver, finding: Finding) -> Asking[Ending | None]:
         """The ending that a finding earns by the default test."""
-        if finding.suspect is not None and (ending := self.wrong_gradient(at, finding.suspect)):
+        suspect, landscape = finding.suspect, self._landscape
+        if suspect is not None and (ending := (yield from self.wrong_gradient(at, suspect))):
             return ending
         if not finding.fall <= self.tolerance(at.fun):
             return None
-        objective = self._objective
-        if not (finding.curvatures.any() or objective.gain(at.fun) or self._is_cornered(at)):
-            return Ending(
-                Reason.STALLED,
-                "The objective has the same value at every point that was tried. Check that it "
-                "depends on x and is not rounded, or start where it is less flat.",
-            )
-        if objective.rounding(at.fun) > objective.eps * abs(at.fun) and objective.differences:
+        if not (finding.curvatures.any() or landscape.gain(at.fun) or self._is_cornered(at)):
+            return Ending(Status.CONSTANT)
+        if landscape.rounding(at.fun) > landscape.eps * abs(at.fun) and landscape.differences:
             return self.precision(at, finding) if self.is_within_rounding(finding, at.fun) else None
-        return self.passed(at, finding.fall) if self.is_relative else self.precision(at, finding)
+        if self.is_relative:
+            return Ending(Status.MINIMUM, {"fall": finding.fall})
+        return self.precision(at, finding)
 
-    def meets_gtol(self, at: Stepper) -> Ending | None:
-        """Finite differences must be central, and meet it with their error."""
-        objective, gtol = self._objective, self.gtol
-        if gtol is None or not at.grad_norm <= gtol:
-            return None
-        if differences := objective.differences:
+    def is_below_gtol(self, at: Solver) -> bool:
+        return self.gtol is not None and at.grad_norm <= self.gtol
+
+    def meets_gtol(self, at: Solver) -> Asking[Ending | None]:
+        """For a gradient that is below it. Differences must be central, and so with their error."""
+        if differences := self._landscape.differences:
             if not differences.is_central:
                 differences.is_central = True
-                if np.isfinite(jac := objective.gradient(at.x, at.fun)).all():
+                if np.isfinite(jac := (yield from self._landscape.gradient(at.x, at.fun))).all():
                     at.take_gradient(jac)
             free = np.abs(self.free_gradient(at))
             # An error matters to a held variable only if it could free it.
             error = np.maximum(differences.error - (np.abs(at.jac) - free), 0)
-            if not differences.saw_change or (free + error).max() > gtol:
+            if not differences.saw_change or (free + error).max() > self.gtol:
                 return None
-        return Ending(
-            Reason.CONVERGED,
-            f"The largest component of the gradient is {at.grad_norm:.2g}, within gtol={gtol:g}.",
-        )
+        return Ending(Status.GTOL, {"grad_norm": at.grad_norm, "gtol": self.gtol})
 
-    def passed(self, at: Stepper, fall: float) -> Ending:
-        return Ending(
-            Reason.CONVERGED,
-            f"By the curvature that was measured here, the objective can fall by only {fall:.1g}.",
-        )
-
-    def precision(self, at: Stepper, finding: Finding) -> Ending:
+    def precision(self, at: Solver, finding: Finding) -> Ending:
         """The ending for a point at which rounding hides the little that is left."""
-        objective = self._objective
-        is_noisy = objective.rounding(at.fun) > 100 * objective.eps * abs(at.fun)
-        message = (
-            f"{'Noise' if is_noisy else 'Rounding'} hides any further progress: the objective can "
-            f"fall by only {finding.fall:.1g}, and the gradient is {at.grad_norm:.2g}."
+        landscape = self._landscape
+        is_noisy = landscape.rounding(at.fun) > 100 * landscape.eps * abs(at.fun)
+        unmet = Remark.GTOL_UNMET_BY_DIFFERENCES if landscape.differences else Remark.GTOL_UNMET
+        return Ending(
+            Status.NOISE_HIDES if is_noisy else Status.ROUNDING_HIDES,
+            {"fall": finding.fall, "grad_norm": at.grad_norm, "gtol": self.gtol},
+            () if self.gtol is None else (unmet,),
         )
-        if self.gtol is not None:
-            gradient = ", or supply the gradient" if objective.differences else ""
-            message += f" gtol={self.gtol:g} cannot be met: raise it or leave it out{gradient}."
-        return Ending(Reason.PRECISION, message)
 
-    def wrong_gradient(self, at: Stepper, step: Vector, fall: float = 0.0) -> Ending | None:
+    def wrong_gradient(self, at: Solver, step: Vector, fall: float = 0.0) -> Asking[Ending | None]:
         """The ending for a gradient that is seen, along `step`, not to be the function's.
 
         The step is lengthened until the `fall` that the model gives it stands clear of rounding.
         """
-        objective = self._objective
-        if objective.differences or not (step.any() and np.isfinite(step).all()):
+        if self._landscape.differences or not (step.any() and np.isfinite(step).all()):
             return None
-        site = objective.site(at.x, at.fun, at.jac)
+        site = self._landscape.site(at.x, at.fun, at.jac)
         wanted = site.noise / math.sqrt(site.eps)
         length = min(math.sqrt(wanted / fall), 1e12) if 0 < fall < wanted else 1.0
-        message = objective.answer(mismatch(site, step * length))
-        return None if message is None else Ending(Reason.STALLED, message)
+        slopes = yield from mismatch(site, step * length)
+        return slopes and Ending(Status.WRONG_GRADIENT, {"claimed": slopes[0], "seen": slopes[1]})
 
-    def measure_roughness(self, at: Stepper, finding: Finding) -> str | None:
-        """Says "noise" if more than was assumed, which is then allowed for; "kink"; or None."""
-        objective = self._objective
-        site = objective.site(at.x, at.fun, None)
+    def measure_roughness(self, at: Solver, finding: Finding) -> Asking[Roughness]:
+        """Any noise that this finds is more than was assumed, and is allowed for from now on."""
+        site = self._landscape.site(at.x, at.fun, None)
         step = finding.spans * np.cos(2.4 * np.arange(at.x.size))
-        noise, is_kink = objective.answer(roughness(site, step / math.sqrt(at.x.size)))
-        if noise:
-            objective.allow_for(2 * noise, at.fun)
-        return "noise" if noise else "kink" if is_kink else None
+        rough = yield from roughness(site, step / math.sqrt(at.x.size))
+        if rough.noise:
+            self._landscape.allow_for(2 * rough.noise, at.fun)
+        return rough
 
-    def free_gradient(self, at: Stepper) -> Vector:
-        return self._projected(at.x, at.jac)
+    def free_gradient(self, at: Solver) -> Vector:
+        return self._landscape.projected(at.x, at.jac)
 
-    def _projected(self, x: Vector, g: Vector) -> Vector:
-        box = self._objective.box
-        return g if box is None else projected(x, g, box.lower, box.upper)
-
-    def _is_cornered(self, at: Stepper) -> bool:
+    def _is_cornered(self, at: Solver) -> bool:
         """Whether bounds hold every variable."""
-        box = self._objective.box
+        box = self._landscape.box
         return box is not None and bool(((at.jac != 0) | (box.lower == box.upper)).all())
 
-    def _site(self, at: Stepper, promise: float) -> Site:
-        objective = self._objective
-        if objective.differences:
-            return objective.site(at.x, at.fun, None)
+    def _site(self, at: Solver, promise: float) -> Site:
+        landscape = self._landscape
+        if landscape.differences:
+            return landscape.site(at.x, at.fun, None)
         # Gradients show a curvature at a much smaller step than values do.
-        clear = 1e4 if objective.eps == SINGLE else 1e6
-        energy = max(clear * self.tolerance(at.fun), objective.eps**0.6 * promise)
-        return objective.site(at.x, at.fun, at.jac)._replace(energy=energy)
+        clear = 1e4 if landscape.eps == SINGLE else 1e6
+        energy = max(clear * self.tolerance(at.fun), landscape.eps**0.6 * promise)
+        return landscape.site(at.x, at.fun, at.jac)._replace(energy=energy)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from thalweg.snapshot import Resumable, Snapshot
+from thalweg.solver.endings import Remark
 
 _SHORTEST_WINDOW = 10
 
@@ -49,21 +50,18 @@ class Trend(Resumable):
         super().restore(saved)
         self._closed = [list(map(float, _Window(*window))) for window in saved["closed"]]
 
-    def advice(self, lr: float) -> str:
+    def advice(self) -> Remark:
         if len(self._closed) < 3:
-            return "Allow it more steps."
+            return Remark.ALLOW_STEPS
         earliest, *recent = map(_Window._make, self._closed)
         promised = sum(window.promised for window in recent)
         gained = recent[0].first_fun - recent[-1].last_fun
         is_closing_in = recent[-1].least_gradient < earliest.least_gradient / 2
         if gained > 0.7 * promised > 0 and not is_closing_in:
-            return f"It is still falling steadily: allow more steps, or raise the rate ({lr:.3g})."
+            return Remark.FALLING
         if gained < 0.02 * promised and not is_closing_in:
-            return (
-                f"It hovers: at a rate of {lr:.3g} the steps overshoot, so the rate is too high to "
-                "settle. Lower it, or let it decay with a schedule or ReduceOnPlateau."
-            )
-        return "It is still improving: allow more steps."
+            return Remark.HOVERING
+        return Remark.IMPROVING
 
     def _open(self, fun: float) -> None:
         self._window_end = self.steps + max(_SHORTEST_WINDOW, self.steps // 8)

@@ -1,0 +1,166 @@
+"""What a quasi-Newton run does when it is stuck, and how it names the cause if it must give up."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thalweg.asking import Asking, Request
+from thalweg.probes.roughness import Roughness
+from thalweg.probes.survey import Finding
+from thalweg.quasi_newton.line_search import ROUNDINGS, surplus
+from thalweg.quasi_newton.space import Failure
+from thalweg.snapshot import Resumable
+from thalweg.solver.endings import Ending, Remark, Status
+from thalweg.solver.landscape import Landscape
+from thalweg.solver.stationarity import Stationarity
+
+if TYPE_CHECKING:
+    from thalweg.solver.quasi_newton import QuasiNewton
+
+_RETRIES = 4
+
+
+class Recovery(Resumable):
+    _kept = "first_fall retries troubles _noise _stuck_fun _stuck_grad_norm _kink_fun"
+
+    def __init__(self, landscape: Landscape, test: Stationarity) -> None:
+        self._landscape, self._test, self.first_fall = landscape, test, 0.0
+        # A sum over n terms that is not taken in pairs, as by some BLAS, is off by about √n.
+        self._roundings = max(ROUNDINGS, math.sqrt(landscape.size))
+        self.forget()
+
+    def forget(self) -> None:
+        self.troubles = 0
+        """How often the run has been stuck."""
+        self.retries = 0
+        """How often since it last got much further."""
+        self._noise = 0.0
+        """In the values, beyond their rounding, as failed searches have shown it."""
+        self._stuck_fun = self._stuck_grad_norm = math.inf
+        self._kink_fun = math.inf
+        """The value at the last kink, or infinity if there was none."""
+
+    def noise(self, value: float) -> float:
+        """What a line search should allow the values."""
+        return self._roundings * self._landscape.rounding(value) + self._noise
+
+    def attempt(
+        self, at: "QuasiNewton", failure: Failure | None
+    ) -> Asking[Ending | Finding | None]:
+        """After a failed search or many idle steps: an ending, or curvatures to go on with; or
+        None, to search again with more allowance for noise."""
+        test, landscape, noise = self._test, self._landscape, self.noise(at.fun)
+        seen = self._noise_seen(at.fun, failure)
+        if noise < seen <= 1e3 * landscape.eps * abs(at.fun):
+            self._noise = 4 * seen
+            return None
+        if at.fun < self._stuck_fun - 1e3 * noise or at.grad_norm < self._stuck_grad_norm / 100:
+            self.retries = 0
+        self._stuck_fun, self._stuck_grad_norm = at.fun, at.grad_norm
+        self.retries, self.troubles = self.retries + 1, self.troubles + 1
+        if ending := (yield from self.runs_off(at)):
+            return ending
+        if landscape.differences:
+            landscape.differences.is_central = True
+        tried = at.space.d.copy() if failure else -at.space.d
+        promise = -failure.slope / 2 if failure and failure.slope < 0 else at.expected
+
+        finding = yield from at.examine(promise)
+        if ending := (yield from self._is_there(at, finding, failure)):
+            return ending
+        if failure and self.troubles == 1:
+            return finding
+        if ending := (yield from test.wrong_gradient(at, tried, promise)):
+            return ending
+        rough = yield from test.measure_roughness(at, finding)
+        if rough.noise:
+            finding = yield from at.examine(promise)
+        elif not rough.is_kink and landscape.differences and self.retries > 1:
+            landscape.differences.narrowing *= 10
+        if not rough.is_kink and seen > noise:
+            self._noise = 4 * seen
+        if ending := self._give_up(at, rough, failure):
+            return ending
+        has_missed = finding.lower is not None and failure and self.retries > 2
+        return finding._replace(step=None) if has_missed else finding
+
+    def at_a_kink(self, at: "QuasiNewton", finding: Finding) -> Asking[Ending | None]:
+        """A kink passes for a steep curvature, so a run that has met one must be clear of it."""
+        if self._kink_fun == math.inf:
+            return None
+        rough = yield from self._test.measure_roughness(at, finding)
+        return self.stalled(at, Status.KINK) if rough.is_kink else None
+
+    def runs_off(self, at: "QuasiNewton") -> Asking[Ending | None]:
+        """Far enough out, a valley that falls for ever is narrower than the rounding of x, and no
+        probe nearby can follow it. It then leads straight away from the origin."""
+        box, gained = self._landscape.box, self._landscape.gain(at.fun)
+        if -at.fun <= float(np.finfo(at.x.dtype).max) / 1e6:
+            if not gained > 1e8 * self.first_fall > 0:
+                return None
+            with np.errstate(over="ignore"):
+                further = at.x * at.x.dtype.type(1.01)
+            if not np.isfinite(further).all():
+                return None
+            ((value, _),) = yield Request([box.clip(further) if box else further], 1)
+            if not value < at.fun - 1e-4 * gained:
+                return None
+        return Ending(Status.ENDLESS, _whereabouts(at))
+
+    def endless(self, at: "QuasiNewton") -> dict[str, float] | None:
+        """The figures of a run that has left all ordinary numbers behind."""
+        figures, first_fall = _whereabouts(at), self.first_fall or math.inf
+        is_far = figures["size"] / 1e30 > max(np.abs(self._landscape.start_sample).max(), 1)
+        has_run_off = is_far and at.expected > first_fall / 1e6
+        return figures if has_run_off or -at.fun > 1e30 * first_fall else None
+
+    def stalled(self, at: "QuasiNewton", cause: Status, **figures: float) -> Ending:
+        endless = self.endless(at)
+        ending = Ending(Status.ENDLESS, endless) if endless else Ending(cause, figures)
+        return ending.adding(Remark.GRADIENT, grad_norm=at.grad_norm)
+
+    def _is_there(
+        self, at: "QuasiNewton", finding: Finding, failure: Failure | None
+    ) -> Asking[Ending | None]:
+        """The ending for a run that is stuck because nothing is left to gain."""
+        test = self._test
+        ending = (yield from test.judge(at, finding)) if test.is_relative else None
+        of_x = not (test.is_relative or failure or self.retries > 3)
+        if not ending and self.retries > 1 and test.is_within_rounding(finding, at.fun, of_x):
+            ending = (yield from test.judge(at, finding)) or test.precision(at, finding)
+        return ending and ((yield from self.at_a_kink(at, finding)) or ending)
+
+    def _give_up(
+        self, at: "QuasiNewton", rough: Roughness, failure: Failure | None
+    ) -> Ending | None:
+        """Name the cause, if more tries are not worth making."""
+        landscape, trials = self._landscape, failure.trials if failure else []
+        if self.retries > 1 and trials and not any(math.isfinite(t.value) for t in trials):
+            endless = self.endless(at)
+            return Ending(
+                Status.ENDLESS_OVERFLOW if endless else Status.UNDEFINED_DOWNHILL, endless or {}
+            )
+        is_spent = self.retries > _RETRIES + 2 * (rough.noise > 0)
+        if rough.is_kink:
+            gained, self._kink_fun = self._kink_fun - at.fun, at.fun
+            is_spent = is_spent or gained <= 1e-6 * landscape.gain(at.fun)
+        if not is_spent:
+            return None
+        if self._kink_fun < math.inf:
+            return self.stalled(at, Status.KINK)
+        if (noise := landscape.rounding(at.fun)) > 1e3 * landscape.eps * abs(at.fun):
+            return self.stalled(at, Status.NOISY, noise=noise)
+        return self.stalled(at, Status.PLATEAU)
+
+    def _noise_seen(self, value: float, failure: Failure | None) -> float:
+        """The most that the slopes leave unexplained, short of the line's minimum."""
+        if failure is None or self._landscape.differences:
+            return 0.0
+        slope, trials = failure
+        misses = (abs(surplus(value, slope, t)) for t in trials if slope * 2 < t.slope < -slope)
+        return max((miss for miss in misses if miss < math.inf), default=0.0)
+
+
+def _whereabouts(at: "QuasiNewton") -> dict[str, float]:
+    return {"fun": at.fun, "size": float(np.abs(at.x).max())}

@@ -1,0 +1,116 @@
+"""Keep the scales of a quasi-Newton model, of its probes and of finite differences in step."""
+
+import math
+
+import numpy as np
+
+from thalweg.kernels.memory import Vector
+from thalweg.probes.survey import Finding
+from thalweg.quasi_newton import scales
+from thalweg.quasi_newton.space import Space
+from thalweg.solver.landscape import Landscape
+from thalweg.solver.stationarity import FEW
+
+_UNLIKE = 1e3
+"""A ratio between components of the first gradient that casts doubt on the variables' units."""
+
+
+class Scaling:
+    def __init__(self, space: Space, landscape: Landscape) -> None:
+        self._space, self._landscape = space, landscape
+
+    def unit_scale(self) -> float:
+        """That of a first step of length 1, whatever the scale of the objective."""
+        space = self._space
+        if not space.grad_norm > 0:
+            return 1.0
+        g = self._landscape.projected(space.x, space.g) / space.grad_norm
+        return min(1 / space.grad_norm / math.sqrt(np.square(g, out=g).sum()), 1e290)
+
+    def has_odd_units(self) -> bool:
+        """Among many variables, some are bound to have tiny slopes by chance."""
+        landscape, x = self._landscape, self._space.x
+        g = np.abs(landscape.projected(x, self._space.g)[:: x.size // scales.SAMPLE | 1])
+        if not len(g := np.sort(g[g > 0])):
+            return False
+        if x.size > FEW:
+            return bool(g[-1 - len(g) // 10] / _UNLIKE**2 > g[len(g) // 10])
+        return bool(g[-1] / _UNLIKE > g[0] or landscape.eps * np.abs(x).max() > 1e-3)
+
+    def adopt(self, finding: Finding, is_stuck: bool) -> None:
+        """Give the model as much of a finding as it can hold."""
+        space, inverse = self._space, finding.inverse
+        if inverse is None:
+            (self.rescale if is_stuck else self.rescale_if_unlike)(finding.curvatures)
+            return
+        if space.is_dense:
+            unknown = np.flatnonzero(inverse.diagonal() == 0)
+            inverse[unknown, unknown] = np.nan_to_num(space.widths[unknown] ** 2)
+            space.assume(inverse)
+        else:
+            self.rescale(finding.curvatures)
+        if finding.step is not None:
+            space.aim_along(finding.step)
+
+    def rescale(self, curvatures: Vector) -> None:
+        """Start the model afresh, from each variable's curvature or from none."""
+        x = self._space.x
+        if not curvatures.ndim:
+            self._space.restart(self.unit_scale(), np.ones_like(x))
+            return
+        with np.errstate(all="ignore"):
+            widths = scales.filled((curvatures**-0.5).astype(x.dtype, copy=False))
+        # Variables that pull the same way overshoot if each goes to its own minimum.
+        self._space.restart(x.size**-0.5, widths)
+
+    def rescale_if_unlike(self, curvatures: Vector) -> bool:
+        with np.errstate(all="ignore"):
+            change = np.atleast_1d(curvatures**-0.5 / self._space.widths)
+            change[change == math.inf] = math.nan
+            has_outlier = np.fmax.reduce(change) > 1e3 * np.fmin.reduce(change)
+            is_unlike = bool(has_outlier or scales.are_unlike(change))
+        if is_unlike:
+            del change
+            self.rescale(curvatures)
+        return is_unlike
+
+    def size_differences(self) -> None:
+        """By a dense model's curvatures, as it learns them."""
+        space, differences = self._space, self._landscape.differences
+        assert differences is not None
+        if not space.has_curvature or differences.is_central:
+            return
+        inverse, widths = space.inverse_hessian(), space.widths
+        with np.errstate(all="ignore"):
+            try:
+                found = np.linalg.inv(inverse / widths / widths[:, None]).diagonal() / widths**2
+            except np.linalg.LinAlgError:
+                return
+        old = differences.curvatures
+        if ((found > 0) & (found < math.inf)).all():
+            differences.curvatures = np.clip(found, old / 1e3, np.where(old > 0, old * 1e3, found))
+
+    def forward_error(self, value: float, has_whole_model: bool) -> float:
+        """The fall that the bias of forward differences would promise at a minimum."""
+        space, differences = self._space, self._landscape.differences
+        assert differences is not None
+        site = self._landscape.site(space.x, value, None)
+        if not (has_whole_model and space.has_curvature):
+            return 1e3 * site.x.size * site.noise
+        with np.errstate(all="ignore"):
+            bias = differences.curvatures * space.widths * differences.forward_steps(site) / 2
+            return float(bias @ bias) / 2
+
+    def limit_first_trial(self, value: float, was_stuck: bool) -> None:
+        """Differences across jumps can aim far away, where a simulator may never return. So the
+        first trial stays where the objective may plausibly be; the search can still go further."""
+        space, differences = self._space, self._landscape.differences
+        assert differences is not None
+        credible, promise = abs(value) + self._landscape.gain(value), space.promise()
+        share = credible / promise if 0 < 100 * credible < promise < math.inf else 1.0
+        if was_stuck:
+            rise = float(np.einsum("i,i,i", differences.curvatures, space.d, space.d))
+            if 0 < credible < rise < math.inf:
+                share = min(share, math.sqrt(credible / rise))
+        if share < 1:
+            space.aim_along(space.d * share)
