@@ -1,10 +1,11 @@
 """Wait for the compiler, for an image that is being built or a job that is being timed."""
 
 from thalweg.kernels import binder, rows, sweep, team
-from thalweg.quasi_newton import limited, vectors
+from thalweg.quasi_newton import dense, limited, vectors
 
 
 def precompile() -> bool:
     """Have all routines compiled, and link them. False if NumPy serves instead."""
     every = sweep.ROUTINES, team.ROUTINES, binder.ROUTINES, rows.ROUTINES
-    return all(routines.wait() for routines in (*every, vectors.ROUTINES, limited.BOX_ROUTINES))
+    searching = vectors.ROUTINES, dense.ROUTINES, limited.BOX_ROUTINES
+    return all(routines.wait() for routines in (*every, *searching))

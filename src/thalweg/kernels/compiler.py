@@ -18,7 +18,7 @@ from typing import IO
 
 from thalweg.kernels import cache, native
 
-_SEARCHING = "quasi_newton.routines.iteration", "quasi_newton.routines.subspace"
+_SEARCHING = tuple(f"quasi_newton.routines.{name}" for name in ("iteration", "dense", "subspace"))
 _STEPPING = tuple(
     f"kernels.routines.{name}" for name in ("sweep", "team", "bind", "bind_tensors", "rows")
 )

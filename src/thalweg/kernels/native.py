@@ -24,7 +24,7 @@ from thalweg.kernels.trace import Program
 from thalweg.loading import LOADING
 
 _PACKAGE = Path(__file__).parent.parent
-_SOURCES = "ops.py", "kernels/**/*.py", "quasi_newton/**/*.py"
+_SOURCES = "ops.py", "box.py", "kernels/**/*.py", "quasi_newton/**/*.py"
 MATH_FUNCTIONS = [
     name + precision
     for name in ("cos", "exp", "exp2", "floor", "fmod", "log", "pow", "sqrt")

@@ -18,7 +18,7 @@ from thalweg.kernels.memory import Vector
 from thalweg.probes.differences import Differences, from_slopes
 from thalweg.probes.lines import Axis, Line, Parabola, first_steps, parabolas
 from thalweg.probes.site import Site
-from thalweg.quasi_newton.box_step import box_step
+from thalweg.quasi_newton.dense import box_step
 
 Matrix = NDArray[np.float64]
 

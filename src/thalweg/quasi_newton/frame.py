@@ -67,3 +67,23 @@ class Layout(NamedTuple):
         for size in (3 * MAX_TRIALS, *sizes):
             offsets.append(offsets[-1] + 8 * size)
         return cls(*offsets)
+
+
+class Model(ctypes.Structure):
+    """A dense model: its settings, its counts, and the addresses of its float64 arrays."""
+
+    _fields_ = [
+        *fields("size self_scaling revisits is_known count"),
+        *fields("inverse widths pairs recent rows"),
+        # With a box: its two sides, and a square matrix to work in.
+        *fields("sides columns"),
+        *fields("beyond fall", ctypes.c_double),
+    ]
+
+
+KEPT = 64
+"""The pairs in a dense model's ring. It learns the first of them again if its scales were wrong."""
+
+GRADIENT, LOW, HIGH, STEP = range(4)
+ROWS = 12
+"""A dense model's vectors: those four, and others to work in."""

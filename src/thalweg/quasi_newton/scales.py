@@ -38,6 +38,15 @@ def from_pairs(pairs: Iterable[tuple[Vector, Vector, float]]) -> Vector:
     return widths
 
 
+def reviewed(pairs: Any, widths: Vector | float) -> Vector | None:
+    """Better widths, if these are unlike what the pairs show. Each is s and y, over √(sᵀy)."""
+    with np.errstate(all="ignore"):
+        moved, turned = np.sqrt(np.einsum("kij,kij->ij", pairs, pairs))
+        change = np.sqrt(moved / turned) / widths
+        change[change == math.inf] = math.nan
+        return widths * filled(change) if are_unlike(change) else None
+
+
 def look_wrong(history: Callable[[int], Vector], gram: Any, slots: list[int]) -> bool:
     """Whether a limited memory's steps cast doubt on its widths. They are too few to give better.
 

@@ -17,14 +17,13 @@ from thalweg import snapshot
 from thalweg.asking import Asking, Trial
 from thalweg.kernels.memory import Vector
 from thalweg.quasi_newton import line_search, scales
-from thalweg.quasi_newton.inverse import DenseInverse
+from thalweg.quasi_newton.frame import KEPT
+from thalweg.quasi_newton.inverse import factors, first_scale, growth_of
 from thalweg.quasi_newton.limited import RING, require_ring
 from thalweg.quasi_newton.line_search import Sample, Wolfe
 from thalweg.quasi_newton.methods import BFGS, LBFGS, SHORT_MEMORY
 from thalweg.quasi_newton.recursion import weights
 from thalweg.quasi_newton.space import Failure, Report
-
-_BLOCK = 1 << 24
 
 
 class Home(Protocol):
@@ -240,41 +239,79 @@ class LimitedMemoryTensors(Tensors):
 
 
 class DenseTensors(Tensors):
-    """For vectors that are not sharded."""
+    """For vectors that are not sharded, and too long for earlier steps to be learned again."""
 
     is_dense = True
-    _parts = ("_inverse",)
 
     def __init__(self, x: Vector, value: float, g: Vector, method: BFGS, home: Home) -> None:
         super().__init__(x, value, g, Wolfe(method.c1, method.c2), home)
-        matrix = self._g.new_zeros((x.size, x.size), dtype=torch.float64)
-        self._inverse = DenseInverse(torch, matrix, method.self_scaling, _BLOCK)
+        self._matrix = self._g.new_zeros((x.size, x.size), dtype=torch.float64)
+        self._self_scaling, self._is_known = method.self_scaling, False
+        self._first_pairs: Any = np.empty((0, 2, x.size))
+        """On the host, as `Dense` keeps them; or None once the scales are settled."""
 
     @property
     def has_curvature(self) -> bool:
-        return self._inverse.is_known
+        return self._is_known
 
     @property
     def widths(self) -> Vector | float:
-        if not self.has_curvature:
+        if not self._is_known:
             return self._times_widths(self._first_scale)
-        return self._inverse.matrix.diagonal().sqrt().cpu().numpy()  # type: ignore[no-any-return]
+        return self._matrix.diagonal().sqrt().cpu().numpy()
 
     def restart(self, scale: float, widths: Vector | None = None) -> None:
         super().restart(scale, widths)
-        self._inverse.forget()
-        if widths is not None:
-            self._inverse.widths = widths.astype(float)
+        self._is_known, self._first_pairs = False, np.empty((0, 2, len(self._g)))
 
     def assume(self, inverse: Vector) -> None:
-        self._is_aimed = False
-        self._inverse.assume(inverse)
+        self._matrix = self._matrix.new_tensor(inverse)
+        self._is_known, self._is_aimed, self._first_pairs = True, False, None
 
     def inverse_hessian(self) -> Any:
-        return self._inverse.matrix.cpu().numpy() if self.has_curvature else np.eye(len(self._g))
+        return self._matrix.cpu().numpy() if self._is_known else np.eye(len(self._g))
+
+    def snapshot(self) -> snapshot.Snapshot:
+        inverse = self._matrix if self._is_known else None
+        return super().snapshot() | {"inverse": inverse, "history": self._first_pairs}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        super().restore(saved)
+        self._is_known, self._first_pairs = saved["inverse"] is not None, saved["history"]
+        if self._is_known:
+            snapshot.fill(self._matrix, saved["inverse"], "inverse")
 
     def _direction(self) -> Tensor:
-        return (self._inverse.matrix @ -self._g.double()).to(self._g.dtype)  # type: ignore[no-any-return]
+        return (self._matrix @ -self._g.double()).to(self._g.dtype)
 
     def _learn(self, s: Tensor, y: Tensor, promise: float) -> None:
-        self._inverse.learn(s.double(), y.double(), promise)
+        pair = torch.stack([s, y]).double()
+        if not 0 < (curvature := float(pair[0] @ pair[1])) < math.inf:
+            return
+        pair /= math.sqrt(curvature)
+        growth = growth_of(promise, curvature) if self._self_scaling and self._is_known else 1.0
+        if not self._is_known:
+            self._begin(pair, is_cautious=True)
+        self._update(pair, growth)
+        if self._first_pairs is not None:
+            self._review(np.concatenate([self._first_pairs, pair.cpu().numpy()[None]]))
+
+    def _review(self, pairs: Any) -> None:
+        self._first_pairs = pairs if len(pairs) < KEPT else None
+        if not scales.is_review_due(len(pairs)):
+            return
+        if (widths := scales.reviewed(pairs, self._times_widths(1.0))) is not None:
+            self._widths, there = self._g.new_tensor(widths), self._matrix.new_tensor(pairs)
+            self._begin(there[-1], is_cautious=False)
+            for pair in there:
+                self._update(pair, 1.0)
+
+    def _begin(self, pair: Tensor, is_cautious: bool) -> None:
+        widths = self._scaled(torch.ones_like(pair[0]))
+        squares = (float(v @ v) for v in (pair[0] / widths, pair[1] * widths))
+        self._matrix.zero_().diagonal().copy_(widths**2 * first_scale(*squares, is_cautious))  # type: ignore[call-arg]
+        self._is_known = True
+
+    def _update(self, pair: Tensor, growth: float) -> None:
+        s, y = pair
+        self._matrix.addmm_(*factors(torch, self._matrix @ y, s, y, 1.0, growth), beta=growth)

@@ -70,6 +70,10 @@ class Vectors(snapshot.Resumable, ABC):
     def position(self) -> Vector:
         return self.x
 
+    @property
+    def _beyond(self) -> float:
+        return 1 + 4 * float(np.finfo(self.d.dtype).eps)
+
     @abstractmethod
     def _learn(self) -> None:
         """From the last step, if that is still to do."""
@@ -103,7 +107,7 @@ class Vectors(snapshot.Resumable, ABC):
         self.d[:] = d
         if box := self._box:  # a hair beyond a bound that it reaches, so that clipping lands on it
             lands = (d <= box.lower - self.x) | (d >= box.upper - self.x)
-            self.d[lands] *= 1 + 4 * np.finfo(self.d.dtype).eps
+            self.d[lands] *= self._beyond
         self._state.slope, self._is_aimed = d @ self.g, True
 
     def jump(self, x: Vector, value: float, g: Vector) -> None:

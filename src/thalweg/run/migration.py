@@ -43,11 +43,15 @@ def restore(at: Solver, saved: Mapping[str, Any]) -> None:
 def _restore_search(at: QuasiNewton, saved: Mapping[str, Any]) -> None:
     put_back(at, "fun lr", saved)
     at.has_scales, space, model = True, at.space, saved["space"]
-    if len(model.get("gram", ())) == len(space.snapshot().get("gram", ())):
+    if "inverse" in model:
+        if model["inverse"]["is_known"]:
+            space.assume(model["inverse"]["matrix"])
+    elif space.is_dense:  # the default now keeps more than those ten steps
+        if model["count"]:
+            gram = model["gram"] + (0 if model.get("fixed_gram") is None else model["fixed_gram"])
+            ring = model["newest"], model["count"], model["scale"]
+            space.assume(np.asarray(InverseHessian(model["history"], gram, *ring), float))
+    elif len(model["gram"]) == len(space.snapshot()["gram"]):
         space.restore(model)
-    elif model["count"] and not space.is_dense:  # the default now keeps more than those ten steps
-        space.restart(float(model["scale"]))
     elif model["count"]:
-        gram = model["gram"] + (0 if model.get("fixed_gram") is None else model["fixed_gram"])
-        ring = model["newest"], model["count"], model["scale"]
-        space.assume(np.asarray(InverseHessian(model["history"], gram, *ring), float))
+        space.restart(float(model["scale"]))

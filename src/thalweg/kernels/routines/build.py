@@ -41,6 +41,7 @@ _TWINS = {
     portable.singles: machine.view(numba.float32),
     portable.integers: machine.view(numba.int32),
     portable.flags: machine.view(numba.int8),
+    portable.each: range,
     portable.call: machine.call,
     portable.vector: machine.array,
     portable.matrix: machine.array,

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 Routine = TypeVar("Routine", bound=Callable[..., Any])
 
 _ENDLESS = sys.maxsize // 16
+_ALL = (slice(None),)
 _stand_ins = itertools.count(-1, -1)
 _functions: dict[int, Callable[..., Any]] = {}
 
@@ -32,13 +33,20 @@ real = np.float64
 """A number that divides by zero as compiled code does, where a Python float would raise."""
 
 
+@functools.lru_cache(maxsize=256)
 def vector(address: int, size: int) -> NDArray[np.float64]:
     """Its items are `real`."""
     return np.frombuffer(doubles(address), np.float64, size)
 
 
+@functools.lru_cache(maxsize=256)
 def matrix(address: int, rows: int, columns: int) -> NDArray[np.float64]:
     return vector(address, rows * columns).reshape(rows, columns)
+
+
+def each(size: int) -> Any:
+    """For a loop whose turns are independent: `range` once compiled, and all at once in NumPy."""
+    return _ALL
 
 
 def call(function: int, *arguments: int) -> None:

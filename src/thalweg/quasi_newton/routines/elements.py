@@ -1,11 +1,12 @@
 """Single elements of a run's vectors for compiled loops, and whole ones for their NumPy twins."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from thalweg.kernels.routines.portable import doubles, integers, singles, words
+from thalweg.kernels.routines.portable import doubles, integers, interpreted_as, singles, words
 from thalweg.quasi_newton.frame import State
 
 _BATCH = 1 << 18  # numbers
@@ -16,7 +17,28 @@ def item(address: int, i: int, itemsize: int) -> float:
 
 
 def whole(state: State, address: int) -> Any:
-    return np.frombuffer(doubles(address), f"f{state.itemsize}", state.size)
+    return _view(address, state.itemsize, state.size)
+
+
+@functools.lru_cache(maxsize=256)
+def _view(address: int, itemsize: int, size: int) -> Any:
+    return np.frombuffer(doubles(address), f"f{itemsize}", size)
+
+
+@interpreted_as(lambda state, address, out: np.copyto(out, whole(state, address)))
+def load(state: State, address: int, out: Any) -> None:
+    """One of the run's vectors, into an array of float64."""
+    for i in range(state.size):
+        out[i] = item(address, i, state.itemsize)
+
+
+@interpreted_as(lambda state, address, values: np.copyto(whole(state, address), values))
+def store(state: State, address: int, values: Any) -> None:
+    for i in range(state.size):
+        if state.itemsize == 8:
+            doubles(address)[i] = values[i]
+        else:
+            singles(address)[i] = values[i]
 
 
 def of_history(state: State, vectors: Any, variables: Any) -> Any:
