@@ -6,7 +6,7 @@ its inverse at least Σ sᵢ² / sᵀy, up to the number of steps. The width tha
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,27 +24,17 @@ def is_review_due(steps: int) -> bool:
     return steps >= 4 and steps.bit_count() == 1
 
 
-def from_pairs(pairs: Iterable[tuple[Vector, Vector, float]]) -> Vector:
-    """Widths, from (s, y, sᵀy); NaN for a variable that has shown none."""
-    moved: Any = 0.0
-    turned: Any = 0.0
-    with np.errstate(all="ignore"):
-        for s, y, curvature in pairs:
-            unit = s.dtype.type(1 / math.sqrt(curvature))
-            moved += np.square(s * unit)
-            turned += np.square(y * unit)
-        widths: Vector = np.atleast_1d(np.sqrt(np.sqrt(moved) / np.sqrt(turned)))
-    widths[(widths == 0) | (widths == math.inf)] = math.nan
-    return widths
+def from_sums(xp: Any, moved: Any, turned: Any) -> Any:
+    """Widths, from Σ s² / sᵀy and Σ y² / sᵀy; NaN for a variable that has shown none."""
+    widths = xp.sqrt(xp.sqrt(moved) / xp.sqrt(turned))
+    return xp.where((widths == 0) | (widths == math.inf), math.nan, widths)
 
 
+@np.errstate(all="ignore")
 def reviewed(pairs: Any, widths: Vector | float) -> Vector | None:
     """Better widths, if these are unlike what the pairs show. Each is s and y, over √(sᵀy)."""
-    with np.errstate(all="ignore"):
-        moved, turned = np.sqrt(np.einsum("kij,kij->ij", pairs, pairs))
-        change = np.sqrt(moved / turned) / widths
-        change[change == math.inf] = math.nan
-        return widths * filled(change) if are_unlike(change) else None
+    change = from_sums(np, *np.add.reduce(pairs * pairs)) / widths
+    return widths * filled(change) if are_unlike(change) else None
 
 
 def look_wrong(history: Callable[[int], Vector], gram: Any, slots: list[int]) -> bool:
@@ -52,14 +42,18 @@ def look_wrong(history: Callable[[int], Vector], gram: Any, slots: list[int]) ->
 
     `history` gives a sample of each of its vectors, in which the s at each slot precedes its y.
     """
-    pairs = [(history(k), history(k + 1), gram[k, k + 1]) for k in slots if gram[k, k + 1] > 0]
-    return len(pairs) >= 4 and are_unlike(from_pairs(pairs))
+    sound = [k for k in slots if gram[k, k + 1] > 0]
+    pairs = [np.array([history(k), history(k + 1)]) / np.sqrt(gram[k, k + 1]) for k in sound]
+    return len(pairs) >= 4 and reviewed(np.array(pairs), 1.0) is not None
 
 
 def are_unlike(factors: Vector) -> bool:
     """Whether changing widths by these factors does more than change them all alike."""
     logs = np.log(factors[factors > 0])
-    return len(logs) > 1 and bool(logs.std() > SPREAD)
+    if len(logs) < 2:
+        return False
+    logs -= np.add.reduce(logs) / len(logs)
+    return bool(logs.dot(logs) > len(logs) * SPREAD**2)
 
 
 def filled(factors: Vector) -> Vector:
