@@ -83,11 +83,14 @@ class Directions:
         )
         return flat.split(step * d), DirectionState(state.count + 1, model, anchor)
 
-    def _aim(self, model: Any, anchor: Anchor, flat: Flat, x: Array, g: Array) -> tuple[Any, Array]:
+    def _aim(
+        self, model: Any, anchor: Anchor, flat: Flat, x: Array, g: Array, rounding: Any = None
+    ) -> tuple[Any, Array]:
+        """Given the `rounding` of x, the model learns the variables' scales."""
         s, y = x - flat.join(anchor.point), (g - anchor.gradient) * anchor.y_scale
-        model = model.learn(s, y, anchor.promise, self.method)
+        model = model.learn(s, y, anchor.promise, self.method, rounding)
         fallback = lax.cond(model.pairs > 0, lambda g: jnp.ones((), g.dtype), _unit_step, g)
-        return model, model.direction(g, fallback, self.is_scaled)
+        return model, model.direction(g, fallback, self.is_scaled, rounding)
 
     def _first_step(self, count: Array, flat: Flat) -> Array:
         return jnp.asarray(value_at(self.rate, count), flat.dtype)
@@ -120,7 +123,8 @@ class Searches(Directions):
     ) -> tuple[Tree, SearchState]:
         flat, keywords = _flat(params), _accepted_by(value_fn, extra)
         x, g, value = flat.join(params), flat.join(updates), jnp.asarray(value, flat.dtype)
-        model, d = self._aim(state.model, state.anchor, flat, x, g)
+        rounding = _rounding(flat, params) if self.is_scaled else None
+        model, d = self._aim(state.model, state.anchor, flat, x, g, rounding)
         first_g = g if grad is None else flat.join(grad)
         evaluate = jax.value_and_grad(lambda point: value_fn(point, **keywords))
 
@@ -209,6 +213,11 @@ def _flat(params: Tree) -> Flat:
 
 def _like(old: Tree, new: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.asarray(b, a.dtype), old, new)
+
+
+def _rounding(flat: Flat, params: Tree) -> Any:
+    """About a unit in the last place of each variable, in the precision of its own leaf."""
+    return abs(flat.join(jax.tree.map(lambda x: jnp.finfo(jnp.result_type(x)).eps * x, params)))
 
 
 def _downhill_is_negative(flat: Flat, g: Array) -> Tree:
