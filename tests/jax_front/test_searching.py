@@ -60,6 +60,9 @@ def test_single_precision_under_vmap(make):
 @pytest.mark.parametrize("method", [tw.LBFGS(3), tw.BFGS()])
 def test_the_steps_are_those_of_minimize(method, monkeypatch):
     monkeypatch.setattr("thalweg.quasi_newton.scales.SPREAD", np.inf)  # their scales would differ
+    monkeypatch.setattr(
+        "thalweg.quasi_newton.dense.MOST_REVISITS", 0
+    )  # a state has no room for them
     start = np.array([-1.2, 1, 0.5, 0.3])
     expected = twx.minimize(rosenbrock, start, method, max_steps=15).x
     np.testing.assert_allclose(

@@ -244,7 +244,10 @@ METHODS = {
 
 
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
-def test_minimize_gives_what_numpy_gives(method, vectors):
+def test_minimize_gives_what_numpy_gives(method, vectors, monkeypatch):
+    if vectors != "host":  # as for a matrix that is large enough to stay on a device
+        monkeypatch.setattr("thalweg.quasi_newton.dense.MOST_REVISITS", 0)
+
     def with_gradient(array):
         x = torch.tensor(array, requires_grad=True)
         loss = rosenbrock(x)
@@ -269,7 +272,7 @@ def test_tensors_bring_no_vector_to_the_host_in_mid_run(method, monkeypatch):
     monkeypatch.setattr(Flat, "is_at_hand", False)
     fetches, seen, to_host = [], [], Flat.to_host
     monkeypatch.setattr(Flat, "to_host", lambda *given: fetches.append(1) or to_host(*given))
-    x = torch.tensor([-1.2, 1.0] * 20, requires_grad=True)
+    x = torch.tensor([-1.2, 1.0] * 160, requires_grad=True)
     optim.minimize(
         lambda: rosenbrock(x), x, method, max_steps=50, callback=lambda _: seen.append(len(fetches))
     )
@@ -295,7 +298,9 @@ def test_minimize_fits_a_module_within_bounds_and_leaves_frozen_parts():
 
 
 @pytest.mark.usefixtures("vectors")
-def test_minimize_resumes_from_a_checkpoint(vectors, tmp_path):
+def test_minimize_resumes_from_a_checkpoint(vectors, tmp_path, monkeypatch):
+    monkeypatch.setattr("thalweg.quasi_newton.dense.MOST_REVISITS", 0)  # so tensors hold the matrix
+
     def run(call=-1, shape=(4,), **more):
         x = torch.linspace(-1, 0.5, 4, dtype=torch.float64).reshape(shape).requires_grad_()
         stages = [tw.Stage(tw.Adam(0.01), 5), tw.Stage(tw.LBFGS(3), 9), tw.BFGS()]

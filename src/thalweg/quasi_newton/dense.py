@@ -23,8 +23,12 @@ from thalweg.settings import COUNT
 ROUTINES = Routines("quasi_newton.routines.dense", learn=2, relearn=1, aim=2, step_in_box=1)
 
 MOST_REVISITS = 10
-"""Earlier steps that are learned again with each new one, as far as a matrix's `_WORK` allows."""
-_WORK = 100_000
+
+
+def revisits_for(size: int) -> int:
+    """The earlier steps that are learned again with each new one. Each costs a pass or two over
+    the matrix, so from 317 variables there are none."""
+    return min(MOST_REVISITS, 100_000 // size**2)
 
 
 class Dense(Vectors):
@@ -45,7 +49,7 @@ class Dense(Vectors):
     ) -> None:
         super().__init__(x, value, g, box, evaluate, method, enlist)
         size, self._is_reviewing = x.size, True
-        revisits = min(MOST_REVISITS, _WORK // size**2) if method.self_scaling else 0
+        revisits = revisits_for(size) if method.self_scaling else 0
         self._model = model = Model(size, method.self_scaling, revisits)
         self._model_address = ctypes.addressof(model)
         self._arrays: dict[str, NDArray[np.float64]] = {}

@@ -239,7 +239,7 @@ class LimitedMemoryTensors(Tensors):
 
 
 class DenseTensors(Tensors):
-    """For vectors that are not sharded, and too long for earlier steps to be learned again."""
+    """For vectors that are not sharded, and too long for `Dense` to learn earlier steps again."""
 
     is_dense = True
 
@@ -308,8 +308,10 @@ class DenseTensors(Tensors):
 
     def _begin(self, pair: Tensor, is_cautious: bool) -> None:
         widths = self._scaled(torch.ones_like(pair[0]))
-        squares = (float(v @ v) for v in (pair[0] / widths, pair[1] * widths))
-        self._matrix.zero_().diagonal().copy_(widths**2 * first_scale(*squares, is_cautious))  # type: ignore[call-arg]
+        s, y = pair[0] / widths, pair[1] * widths
+        squares = torch.stack([s @ s, y @ y]).cpu().numpy()
+        multiple = first_scale(squares[0], squares[1], is_cautious)
+        self._matrix.zero_().diagonal().copy_(widths**2 * multiple)
         self._is_known = True
 
     def _update(self, pair: Tensor, growth: float) -> None:

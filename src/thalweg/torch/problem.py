@@ -13,6 +13,7 @@ from thalweg.box import Box
 from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
 from thalweg.quasi_newton import BFGS, LBFGS
+from thalweg.quasi_newton.dense import revisits_for
 from thalweg.quasi_newton.space import Space
 from thalweg.quasi_newton.tensors import DenseTensors, LimitedMemoryTensors
 from thalweg.run.hints import Hints
@@ -66,7 +67,8 @@ class Problem:
         return self.flat.to_host(self.flat.point())
 
     def _space(self, method: LBFGS | BFGS, start: Any, box: Box | None) -> Space | None:
-        """The box, and a dense matrix over shards, need whole vectors on the host."""
+        """A box and a dense matrix over shards need whole vectors on the host. A small matrix is
+        faster there."""
         flat = self.flat
         if flat.is_at_hand or box or len(flat.spreads) > 1:
             return None
@@ -74,7 +76,7 @@ class Problem:
             return None
         if isinstance(method, LBFGS):
             return LimitedMemoryTensors(*start, method, flat)  # type: ignore[call-arg]
-        if flat.spreads == [()]:
+        if flat.spreads == [()] and not revisits_for(start.x.size):
             return DenseTensors(*start, method, flat)  # type: ignore[call-arg]
         return None
 

@@ -1,4 +1,4 @@
-"""Sums over float64 arrays, taken in order, so that NumPy can give the bits of the compiled loops."""
+"""Sums over float64 arrays, taken in order, so that NumPy gives the compiled loops' bits."""
 
 from typing import Any
 
@@ -47,7 +47,7 @@ def combine(out: Any, weights: Any, rows: Any) -> None:
 
 def _update_at_once(matrix: Any, factor: float, a: Any, b: Any) -> None:
     if len(a) > _AT_ONCE:
-        return update.__wrapped__(matrix, factor, a, b)  # type: ignore[attr-defined,no-any-return]
+        return update.__wrapped__(matrix, factor, a, b)  # type: ignore[attr-defined]
     outer = a[:, None] * b
     if factor != 1:
         matrix *= factor
