@@ -13,11 +13,19 @@ from thalweg.probes.site import Site
 _OFFSETS = np.array([-3.0, -2.3, -1.45, -0.8, -0.27, 0.35, 0.9, 1.6, 2.2, 3.0])
 """Uneven, so that they do not fall into step with a rounding."""
 _FINER = 30
+_ULPS = 300
+"""The least step, so that the rounding of x does not pass for noise."""
 
 
 class Roughness(NamedTuple):
     noise: float = 0.0
     is_kink: bool = False
+
+
+def mixture(size: int) -> Vector:
+    """A unit vector that has a share of every axis, in no pattern that a problem is likely to have."""
+    weights = np.cos(2.4 * np.arange(size))
+    return np.divide(weights, math.sqrt(weights @ weights))
 
 
 def roughness(site: Site, step: Vector) -> Asking[Roughness]:
@@ -26,7 +34,8 @@ def roughness(site: Site, step: Vector) -> Asking[Roughness]:
     Noise and jumps leave as much at both. What a kink leaves shrinks with the spacing or vanishes,
     and a smooth function leaves only rounding.
     """
-    offsets = _OFFSETS
+    offsets, grain = _OFFSETS, site.eps * np.abs(site.x)
+    step = np.where(step == 0, 0, np.copysign(np.maximum(np.abs(step), _ULPS * grain), step))
     if box := site.box:
         step = np.where(
             (site.x - 3 * abs(step) < box.lower) | (site.x + 3 * abs(step) > box.upper), 0, step
@@ -45,7 +54,25 @@ def roughness(site: Site, step: Vector) -> Asking[Roughness]:
         return Roughness()
     if coarse < 6 * fine or len(set(table[:, 1])) <= 2:  # a staircase has few levels
         return Roughness(noise=coarse)
-    return Roughness(is_kink=True) if coarse > 1e-3 * np.abs(rises).max() else Roughness(fine)
+    share = max(1e-3, 3 * np.max(grain / np.abs(np.where(step == 0, math.inf, step))))
+    return Roughness(is_kink=True) if coarse > share * np.abs(rises).max() else Roughness(fine)
+
+
+def cross_check(site: Site, g: Vector, step: Vector) -> Asking[tuple[float, bool]]:
+    """Try a model that was measured by values on a much smaller scale, along a `step` over which
+    its curvature is 1. Returns the fall that the error of its slope is worth, and whether the
+    values bend far more there than it does, as at a kink or in noise."""
+    bend = max(300 * site.noise, 1e-4 * site.energy)
+    step = (site.x + math.sqrt(bend) * step).astype(site.x.dtype) - site.x
+    points = site.x + step, site.x - step
+    if not bend or (site.box and any((site.box.clip(p.copy()) != p).any() for p in points)):
+        return 0.0, False
+    (ahead, _), (behind, _) = yield Request(points, 2)
+    error = max(abs((ahead - behind) / 2 - float(g @ step)) - 2 * site.noise, 0)
+    seen = (ahead - site.value) + (behind - site.value)
+    if not math.isfinite(error + seen):
+        return 0.0, False
+    return error / bend * error / 2, not -10 * site.noise <= seen <= 4 * bend
 
 
 def mismatch(site: Site, step: Vector) -> Asking[tuple[float, float] | None]:

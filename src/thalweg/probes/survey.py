@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thalweg.asking import Asking, Request
-from thalweg.box import is_held
+from thalweg.box import is_held, projected
 from thalweg.kernels.memory import Vector
 from thalweg.probes.differences import Differences, from_slopes
 from thalweg.probes.lines import Axis, Line, Parabola, first_steps, parabolas
+from thalweg.probes.roughness import cross_check, mixture
 from thalweg.probes.site import Site
 from thalweg.quasi_newton.dense import box_step
 
@@ -48,6 +49,10 @@ class Finding(NamedTuple):
     """A step along which the values did not follow the gradient."""
     is_convex: bool = False
     """Whether the curvature was plainly positive in every direction."""
+    is_doubtful: bool = False
+    """Whether the probes disagreed, as no smooth function's would."""
+    bias: float = 0.0
+    """The fall that finite differences may have missed, because their steps were too long."""
 
 
 class _Probes:
@@ -57,7 +62,7 @@ class _Probes:
         self.site = site
         self.lowest: tuple[float, Any] = site.value, None
         self.suspect: Vector | None = None
-        self.is_convex = self.has_turned = self.is_straight = False
+        self.is_convex = self.has_turned = self.is_straight = self.is_lopsided = False
         self.steps = np.zeros((site.x.size, len(fits)))
         self.changes, self.rises = self.steps.copy(), np.zeros(len(fits))
         self.slopes, self.bends = self.rises.copy(), np.zeros((len(fits), len(fits)))
@@ -82,6 +87,9 @@ class _Probes:
         site, count = self.site, len(self.slopes)
         if site.jac is not None:
             products = self.steps.T @ self.changes[:, new]
+            if not self.has_turned:
+                sizes = np.sqrt(np.abs(products.diagonal()))
+                self.is_lopsided = (abs(products - products.T) > sizes * sizes[:, None] / 3).any()
             products[new] = (products[new] + products[new].T) / 2
             self.bends[:, new], self.bends[new] = products, products.T
             return
@@ -158,7 +166,29 @@ def survey(site: Site, curvatures: Vector, differences: Differences | None) -> A
     yield from _look_down(probes, factors[1])
     if differences and probes.has_turned and probes.is_convex and len(lines) == len(variables):
         differences.basis = probes.steps
-    return _finding(probes, factors[0], g, Finding(math.inf, curvatures, spans))
+    finding = _finding(probes, factors[0], g, Finding(math.inf, curvatures, spans))
+    if finding.jac is None or finding.fall > site.energy:
+        return finding
+    step = probes.steps @ (factors[0] @ mixture(len(lines)))
+    bias, is_rough = yield from cross_check(site, finding.jac, step)
+    return finding._replace(bias=bias, is_doubtful=is_rough)
+
+
+def survey_axes(site: Site, differences: Differences) -> Asking[Finding]:
+    """For too many variables to combine: the fall that they promise one by one, in 2 n calls."""
+    g = differences.taken_from(site, (yield from differences.along_axes(site)))
+    box, curvatures = site.box, differences.curvatures
+    free = projected(site.x, g, box.lower, box.upper) if box else g
+    with np.errstate(all="ignore"):
+        fall = float(np.sum(free * free / curvatures, where=free != 0)) / 2
+        widths = np.where((curvatures > 0) & (free == g), curvatures**-0.5, 0)
+    finding = Finding(
+        fall if fall == fall else math.inf, curvatures, first_steps(site, curvatures), g
+    )
+    if not fall <= site.energy:
+        return finding
+    bias, is_rough = yield from cross_check(site, g, widths * mixture(g.size))
+    return finding._replace(bias=bias, is_doubtful=is_rough)
 
 
 def _resolve(probes: _Probes, curvatures: Vector) -> Asking[tuple[Matrix, Vector | None]]:
@@ -166,6 +196,8 @@ def _resolve(probes: _Probes, curvatures: Vector) -> Asking[tuple[Matrix, Vector
     combination of the probes that curves downward, if there is one."""
     site, has_gradient = probes.site, probes.site.jac is not None
     slight = 1e-2 if site.eps > 1e-9 else 1e-4 if has_gradient else 3e-3
+    if not has_gradient and site.energy:  # what cubic terms add to the curvatures between probes
+        slight = min(max(slight, 30 * math.sqrt(site.noise / site.energy)), 0.05)
     for rounds_left in range(_ROUNDS - 1, -1, -1):
         with np.errstate(all="ignore"):
             bends, doubts = probes.without_rounding(curvatures)
@@ -177,6 +209,7 @@ def _resolve(probes: _Probes, curvatures: Vector) -> Asking[tuple[Matrix, Vector
             is_sloped = np.abs(probes.slopes @ to) > doubts @ np.abs(to)
         # Values may hide a slope that a longer step would show. Gradients do not.
         is_open = (np.abs(values) < slight) & (is_sloped | (not has_gradient and rounds_left > 1))
+        is_open |= (values < 0) & (not (has_gradient or probes.has_turned))
         if not (is_open.any() and rounds_left and len(values) > 1):
             break
         probes.turn(to, values * energy)
@@ -235,6 +268,5 @@ def _finding(probes: _Probes, factors: Matrix, g: Vector, of_axes: Finding) -> F
     if lower is not None and site.value - value > 4 * fall:
         fall, step = site.value - value, None  # the model misses it
     jac = g if site.jac is None else None
-    return Finding(
-        fall, curvatures, of_axes.spans, jac, step, inverse, lower, probes.suspect, probes.is_convex
-    )
+    signs = probes.suspect, probes.is_convex, bool(probes.is_lopsided)
+    return Finding(fall, curvatures, of_axes.spans, jac, step, inverse, lower, *signs)

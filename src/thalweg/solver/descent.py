@@ -94,14 +94,12 @@ class Descent(Solver):
         if differences and is_still and not differences.is_central:
             differences.is_central, is_still = True, False
         finding = yield from test.examine(self, None, 0.0, self._engine.steps)
-        if ending := (yield from test.judge(self, finding)):
+        if ending := (yield from test.judge(self, finding, is_still)):
             return ending
         if not is_still:
             excess = math.sqrt(finding.fall / (test.tolerance(self.fun) or math.inf))
             self.probe_below = self.grad_norm / min(max(excess, 2), 1e3) if self.grad_norm else -1.0
             return None
-        if test.is_within_rounding(finding, self.fun):
-            return test.precision(self, finding)
         figures = {"lr": self.lr, "grad_norm": self.grad_norm}
         return Ending(Status.STILL, figures, self._about_decay())
 

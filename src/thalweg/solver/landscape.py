@@ -55,6 +55,8 @@ class Landscape(Resumable):
     def allow_for(self, noise: float, value: float) -> None:
         """Take in the noise that was measured near a value."""
         self._noise, self._noisy = noise, abs(value)
+        if self.differences:
+            self.differences.narrowing = 1.0
 
     def projected(self, x: Vector, g: Vector) -> Vector:
         return g if self.box is None else projected(x, g, self.box.lower, self.box.upper)

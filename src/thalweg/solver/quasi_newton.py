@@ -144,7 +144,7 @@ class QuasiNewton(Solver):
         inverse = finding.inverse
         is_whole = finding.is_convex and inverse is not None and inverse.diagonal().all()
         self._measured = inverse if is_whole else None
-        return finding
+        return finding._replace(is_doubtful=True) if self.recovery.has_met_a_kink else finding
 
     def advised(self, ending: Ending) -> Ending:
         endless = self.recovery.endless(self)
@@ -203,15 +203,17 @@ class QuasiNewton(Solver):
         self.recovery.first_fall = self.recovery.first_fall or abs(gain)
         # Over a short step, a gradient that is right accounts for the change of the value.
         self._is_unexplained = abs(unexplained) > 10 * noise + abs(fall) / 4
-        if self._is_unexplained and trials >= PATIENT_TRIALS:
-            self._hard_searches += 1
-        if self.grad_norm < self._best_grad_norm:
+        differences = self.landscape.differences
+        most = PATIENT_TRIALS // 3 if differences and self._is_unexplained else PATIENT_TRIALS
+        self._hard_searches += trials >= most and (self._is_unexplained or self.lr < 1)
+        # Errors alone let differences set records, which matter only to a gtol.
+        if self.grad_norm < self._best_grad_norm and not (differences and self._test.is_relative):
             self._best_grad_norm, self._idle = self.grad_norm, 0
         elif self.fun < self._best_fun - noise:
             self._best_fun, self._idle = self.fun, 0
         else:
             self._idle += 1
-        if self.landscape.differences and self._is_exact and self.steps % 3 == 0:
+        if differences and self._is_exact and self.steps % 3 == 0:
             self._scaling.size_differences()
 
     def _promise(self) -> float:
@@ -236,11 +238,7 @@ class QuasiNewton(Solver):
         finding = yield from self.examine(promise)
         is_final = test.is_relative and not self._reaches_a_bound(finding)
         if is_final and (ending := (yield from test.judge(self, finding))):
-            return (
-                (yield from recovery.runs_off(self))
-                or (yield from recovery.at_a_kink(self, finding))
-                or ending
-            )
+            return (yield from recovery.runs_off(self)) or ending
         self._surveys += 1
         is_renewed = self.space.is_dense and finding.inverse is not None and self._surveys < 8
         self._probe_below = math.inf if is_renewed else promise / 10
@@ -285,7 +283,7 @@ class QuasiNewton(Solver):
         if finding.inverse is not None:
             self.expected = finding.fall
             is_near = finding.is_convex and finding.fall <= self._test.energy / 10
-            if is_near and self.space.is_dense and not is_stuck:
+            if is_near and self.space.is_dense and not (is_stuck or finding.is_doubtful):
                 self._trusted_until = self.steps + 2  # they stay well inside what was probed
 
     def _reaches_a_bound(self, finding: Finding) -> bool:

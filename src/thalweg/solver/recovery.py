@@ -41,6 +41,10 @@ class Recovery(Resumable):
         self._kink_fun = math.inf
         """The value at the last kink, or infinity if there was none."""
 
+    @property
+    def has_met_a_kink(self) -> bool:
+        return self._kink_fun < math.inf
+
     def noise(self, value: float) -> float:
         """What a line search should allow the values."""
         return self._roundings * self._landscape.rounding(value) + self._noise
@@ -67,8 +71,13 @@ class Recovery(Resumable):
         promise = -failure.slope / 2 if failure and failure.slope < 0 else at.expected
 
         finding = yield from at.examine(promise)
-        if ending := (yield from self._is_there(at, finding, failure)):
-            return ending
+        # A gtol is sought for as long as the gradient, which resolves more than the values, leads on.
+        of_x = not (test.is_relative or failure or self.retries > 3)
+        is_stuck = self.retries > 1 and test.is_within_rounding(finding, at.fun, of_x)
+        if (test.is_relative or is_stuck) and (
+            ending := (yield from test.judge(at, finding, is_stuck))
+        ):
+            return (yield from self.runs_off(at)) or ending
         if failure and self.troubles == 1:
             return finding
         if ending := (yield from test.wrong_gradient(at, tried, promise)):
@@ -85,28 +94,25 @@ class Recovery(Resumable):
         has_missed = finding.lower is not None and failure and self.retries > 2
         return finding._replace(step=None) if has_missed else finding
 
-    def at_a_kink(self, at: "QuasiNewton", finding: Finding) -> Asking[Ending | None]:
-        """A kink passes for a steep curvature, so a run that has met one must be clear of it."""
-        if self._kink_fun == math.inf:
-            return None
-        rough = yield from self._test.measure_roughness(at, finding)
-        return self.stalled(at, Status.KINK) if rough.is_kink else None
-
     def runs_off(self, at: "QuasiNewton") -> Asking[Ending | None]:
         """Far enough out, a valley that falls for ever is narrower than the rounding of x, and no
         probe nearby can follow it. It then leads straight away from the origin."""
-        box, gained = self._landscape.box, self._landscape.gain(at.fun)
-        if -at.fun <= float(np.finfo(at.x.dtype).max) / 1e6:
-            if not gained > 1e8 * self.first_fall > 0:
-                return None
-            with np.errstate(over="ignore"):
-                further = at.x * at.x.dtype.type(1.01)
-            if not np.isfinite(further).all():
-                return None
-            ((value, _),) = yield Request([box.clip(further) if box else further], 1)
-            if not value < at.fun - 1e-4 * gained:
-                return None
-        return Ending(Status.ENDLESS, _whereabouts(at))
+        landscape, ending = self._landscape, Ending(Status.ENDLESS, _whereabouts(at))
+        box, gained = landscape.box, landscape.gain(at.fun)
+        if -at.fun > float(np.finfo(at.x.dtype).max) / 1e6:
+            return ending
+        if not gained > 1e8 * self.first_fall > 0:
+            return None
+        # Further still, the rounding of x costs about as much as the whole way has gained.
+        blur = max(self._test.tolerance(at.fun), landscape.rounding(at.fun))
+        if gained > 1e12 * self.first_fall and min(1e6 * blur, -2 * at.fun) > gained:
+            return ending
+        with np.errstate(over="ignore"):
+            further = at.x * at.x.dtype.type(1.01)
+        if not np.isfinite(further).all():
+            return None
+        ((value, _),) = yield Request([box.clip(further) if box else further], 1)
+        return ending if value < at.fun - 1e-4 * gained else None
 
     def endless(self, at: "QuasiNewton") -> dict[str, float] | None:
         """The figures of a run that has left all ordinary numbers behind."""
@@ -119,17 +125,6 @@ class Recovery(Resumable):
         endless = self.endless(at)
         ending = Ending(Status.ENDLESS, endless) if endless else Ending(cause, figures)
         return ending.adding(Remark.GRADIENT, grad_norm=at.grad_norm)
-
-    def _is_there(
-        self, at: "QuasiNewton", finding: Finding, failure: Failure | None
-    ) -> Asking[Ending | None]:
-        """The ending for a run that is stuck because nothing is left to gain."""
-        test = self._test
-        ending = (yield from test.judge(at, finding)) if test.is_relative else None
-        of_x = not (test.is_relative or failure or self.retries > 3)
-        if not ending and self.retries > 1 and test.is_within_rounding(finding, at.fun, of_x):
-            ending = (yield from test.judge(at, finding)) or test.precision(at, finding)
-        return ending and ((yield from self.at_a_kink(at, finding)) or ending)
 
     def _give_up(
         self, at: "QuasiNewton", rough: Roughness, failure: Failure | None
@@ -147,7 +142,7 @@ class Recovery(Resumable):
             is_spent = is_spent or gained <= 1e-6 * landscape.gain(at.fun)
         if not is_spent:
             return None
-        if self._kink_fun < math.inf:
+        if self.has_met_a_kink:
             return self.stalled(at, Status.KINK)
         if (noise := landscape.rounding(at.fun)) > 1e3 * landscape.eps * abs(at.fun):
             return self.stalled(at, Status.NOISY, noise=noise)

@@ -14,10 +14,10 @@ import numpy as np
 from thalweg.asking import Asking
 from thalweg.kernels.memory import Vector
 from thalweg.probes.lines import first_steps
-from thalweg.probes.roughness import Roughness, mismatch, roughness
+from thalweg.probes.roughness import Roughness, mismatch, mixture, roughness
 from thalweg.probes.screen import screen
 from thalweg.probes.site import Site
-from thalweg.probes.survey import Finding, survey
+from thalweg.probes.survey import Finding, survey, survey_axes
 from thalweg.quasi_newton.scales import SAMPLE
 from thalweg.snapshot import Resumable
 from thalweg.solver.base import Point, Solver
@@ -28,6 +28,8 @@ FEW = 20
 """Variables whose combinations are always probed."""
 _MOST_SURVEYED = 200
 """Up to this many are, if that takes under half the calls that the run has made."""
+_NARROWINGS = 3
+"""How often one examination may shorten the steps of finite differences."""
 
 
 class Extent(NamedTuple):
@@ -124,48 +126,53 @@ class Stationarity(Resumable):
     ) -> Asking[Finding]:
         """Probe around the point. `widths` and `promise` are what the method itself expects, after
         so many `steps`."""
-        differences, size = self._landscape.differences, self._size
+        differences = self._landscape.differences
         if widths is not None and not differences:
             self._size_of_x, self._travel = self.extent(at.x, widths)
-        site = self._site(at, promise)
-        if size <= FEW or size <= min(_MOST_SURVEYED, steps * (1 if differences else 0.6)):
-            with np.errstate(all="ignore"):
-                guessed = np.zeros(size) + (0 if widths is None else np.power(widths, -2.0))
-            finding = yield from survey(site, np.nan_to_num(guessed, posinf=0), differences)
-        elif differences:
-            g = differences.taken_from(site, (yield from differences.along_axes(site)))
-            free, curvatures = self._landscape.projected(at.x, g), differences.curvatures
-            with np.errstate(all="ignore"):
-                fall = float(np.sum(free * free / curvatures, where=free != 0)) / 2
-            finding = Finding(
-                fall if fall == fall else math.inf, curvatures, first_steps(site, curvatures), g
-            )
-        else:
-            guess = first_steps(site, 0) / math.sqrt(site.energy or 1) if widths is None else widths
-            finding = yield from screen(site, guess, 100 * self.tolerance(at.fun))
-            finding = finding._replace(fall=finding.fall / 100)  # its bounds are loose
-        if finding.curvatures.ndim:
-            with np.errstate(all="ignore"):
-                self._size_of_x, self._travel = self.extent(at.x, finding.curvatures**-0.5)
+        for tries_left in range(_NARROWINGS, -1, -1):
+            site = self._site(at, promise)
+            finding = yield from self._measure(site, widths, steps)
+            if finding.curvatures.ndim:
+                with np.errstate(all="ignore"):
+                    self._size_of_x, self._travel = self.extent(at.x, finding.curvatures**-0.5)
+            allowed = max(self.tolerance(at.fun), 4 * site.noise, finding.fall / 10)
+            if not differences or finding.bias <= allowed:
+                break
+            if finding.is_doubtful or not tries_left:
+                finding = finding._replace(is_doubtful=True)
+                break
+            differences.narrowing *= min(max(3 * math.sqrt(finding.bias / allowed), 10), 1e4)
         self.energy = site.energy
         if finding.jac is not None and np.isfinite(finding.jac).all():
             at.take_gradient(finding.jac)
         return finding
 
-    def judge(self, at: Solver, finding: Finding) -> Asking[Ending | None]:
-        """The ending that a finding earns by the default test."""
+    def judge(self, at: Solver, finding: Finding, is_stuck: bool = False) -> Asking[Ending | None]:
+        """The ending that a finding earns. A run that `is_stuck` may end within its rounding."""
         suspect, landscape = finding.suspect, self._landscape
         if suspect is not None and (ending := (yield from self.wrong_gradient(at, suspect))):
             return ending
-        if not finding.fall <= self.tolerance(at.fun):
+        is_noisy = landscape.differences and landscape.rounding(at.fun) > landscape.eps * abs(
+            at.fun
+        )
+        is_negligible = finding.fall <= self.tolerance(at.fun)
+        if is_stuck or (is_negligible and is_noisy):
+            is_hidden = self.is_within_rounding(finding, at.fun)
+            if not (is_hidden or (is_negligible and not is_noisy)):
+                return None
+        elif not is_negligible:
             return None
         if not (finding.curvatures.any() or landscape.gain(at.fun) or self._is_cornered(at)):
             return Ending(Status.CONSTANT)
-        if landscape.rounding(at.fun) > landscape.eps * abs(at.fun) and landscape.differences:
-            return self.precision(at, finding) if self.is_within_rounding(finding, at.fun) else None
-        if self.is_relative:
+        if finding.is_doubtful:
+            rough = yield from self.measure_roughness(at, finding)
+            if rough.is_kink and self._size > 1:  # it passes for a steep curvature
+                return Ending(Status.KINK).adding(Remark.GRADIENT, grad_norm=at.grad_norm)
+            if rough.noise and landscape.differences:
+                return None
+        if is_negligible and self.is_relative and not is_noisy:
             return Ending(Status.MINIMUM, {"fall": finding.fall})
-        return self.precision(at, finding)
+        return self._precision(at, finding)
 
     def is_below_gtol(self, at: Solver) -> bool:
         return self.gtol is not None and at.grad_norm <= self.gtol
@@ -184,17 +191,6 @@ class Stationarity(Resumable):
                 return None
         return Ending(Status.GTOL, {"grad_norm": at.grad_norm, "gtol": self.gtol})
 
-    def precision(self, at: Solver, finding: Finding) -> Ending:
-        """The ending for a point at which rounding hides the little that is left."""
-        landscape = self._landscape
-        is_noisy = landscape.rounding(at.fun) > 100 * landscape.eps * abs(at.fun)
-        unmet = Remark.GTOL_UNMET_BY_DIFFERENCES if landscape.differences else Remark.GTOL_UNMET
-        return Ending(
-            Status.NOISE_HIDES if is_noisy else Status.ROUNDING_HIDES,
-            {"fall": finding.fall, "grad_norm": at.grad_norm, "gtol": self.gtol},
-            () if self.gtol is None else (unmet,),
-        )
-
     def wrong_gradient(self, at: Solver, step: Vector, fall: float = 0.0) -> Asking[Ending | None]:
         """The ending for a gradient that is seen, along `step`, not to be the function's.
 
@@ -211,14 +207,36 @@ class Stationarity(Resumable):
     def measure_roughness(self, at: Solver, finding: Finding) -> Asking[Roughness]:
         """Any noise that this finds is more than was assumed, and is allowed for from now on."""
         site = self._landscape.site(at.x, at.fun, None)
-        step = finding.spans * np.cos(2.4 * np.arange(at.x.size))
-        rough = yield from roughness(site, step / math.sqrt(at.x.size))
+        rough = yield from roughness(site, finding.spans * mixture(at.x.size))
         if rough.noise:
             self._landscape.allow_for(2 * rough.noise, at.fun)
         return rough
 
     def free_gradient(self, at: Solver) -> Vector:
         return self._landscape.projected(at.x, at.jac)
+
+    def _precision(self, at: Solver, finding: Finding) -> Ending:
+        """The ending for a point at which rounding hides the little that is left."""
+        landscape = self._landscape
+        is_noisy = landscape.rounding(at.fun) > 100 * landscape.eps * abs(at.fun)
+        unmet = Remark.GTOL_UNMET_BY_DIFFERENCES if landscape.differences else Remark.GTOL_UNMET
+        return Ending(
+            Status.NOISE_HIDES if is_noisy else Status.ROUNDING_HIDES,
+            {"fall": finding.fall, "grad_norm": at.grad_norm, "gtol": self.gtol},
+            () if self.gtol is None else (unmet,),
+        )
+
+    def _measure(self, site: Site, widths: Vector | float | None, steps: int) -> Asking[Finding]:
+        differences, size = self._landscape.differences, self._size
+        if size <= FEW or size <= min(_MOST_SURVEYED, steps * (1 if differences else 0.6)):
+            with np.errstate(all="ignore"):
+                guessed = np.zeros(size) + (0 if widths is None else np.power(widths, -2.0))
+            return (yield from survey(site, np.where(guessed < math.inf, guessed, 0), differences))
+        if differences:
+            return (yield from survey_axes(site, differences))
+        guess = first_steps(site, 0) / math.sqrt(site.energy or 1) if widths is None else widths
+        finding = yield from screen(site, guess, 100 * self.tolerance(site.value))
+        return finding._replace(fall=finding.fall / 100)  # its bounds are loose
 
     def _is_cornered(self, at: Solver) -> bool:
         """Whether bounds hold every variable."""
