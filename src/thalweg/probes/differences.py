@@ -29,25 +29,29 @@ def from_slopes(steps: Any, slopes: Any) -> Vector:
 
 
 class Differences(Resumable):
-    """After each central gradient, `error` bounds each of its components, roughly.
+    """`error` bounds each component of the last gradient along the axes, roughly.
 
     Arrays are replaced and never changed, since a snapshot may hold them.
     """
 
-    _kept = "is_central saw_change error curvatures grain narrowing count"
+    _kept = "is_central saw_change error curvatures grain noise narrowing count"
 
     def __init__(
         self, size: int, box: Box | None, central: bool, step: Any = None, relative_step: Any = None
     ) -> None:
         self.is_central, self.count = central, 0
         """Of the gradients so far."""
-        self._least = [None if given is None else np.abs(given) for given in (step, relative_step)]
+        self._least = [0.0 if given is None else np.abs(given) for given in (step, relative_step)]
+        self._has_least = step is not None or relative_step is not None
         self.curvatures, self.error = np.zeros(size), np.zeros(size)
         """Each variable's second derivative, or what stands in for it; 0 if it is not known."""
         self.grain = 0.0
         """Σ |gᵢ xᵢ| at the last point. Rounding x changes the value by eps times this."""
+        self.noise = 0.0
+        """That of the last site, which counts the rounding of x."""
         self.basis: Any = None
-        """Steps to take in place of the axes, a column each, along a valley that those miss."""
+        """Directions to take in place of the axes, along a valley that those miss. Each is a column
+        over which the curvature is 1."""
         self.narrowing = 1.0
         """What the energy of central differences is divided by, where truncation has shown."""
         self.saw_change = False
@@ -61,15 +65,8 @@ class Differences(Resumable):
         is_due = again or not self.count or (self.count >= 15 and (self.count + 1).bit_count() == 1)
         if not (self.is_central or is_due) and (g := (yield from self._forward(site))) is not None:
             return g
-        if self.basis is not None:
-            lines = [Line(site, step) for step in self.basis.T]
-            fits = yield from parabolas(site, lines, [1.0] * len(lines))
-            pairs = [(line, fit) for line, fit in zip(lines, fits, strict=True) if fit]
-            if len(pairs) == len(lines):
-                self.basis = np.transpose(
-                    [line.point(fit.step) - site.x for line, fit in pairs]
-                ).astype(float)
-                return self._cast(from_slopes(self.basis, [fit.slope for _, fit in pairs]), site)
+        if self.basis is not None and (g := (yield from self._along_basis(site))) is not None:
+            return g
         return self.taken_from(site, (yield from self.along_axes(site)))
 
     def snapshot(self) -> Snapshot:
@@ -103,26 +100,21 @@ class Differences(Resumable):
         self.saw_change = self.saw_change or not self.movable
         return self._cast(g, site)
 
-    def forward_steps(self, site: Site) -> Vector:
-        with np.errstate(all="ignore"):
-            steps = np.sqrt(_FORWARD_ENERGY * site.noise / self.curvatures)
-        size = np.abs(site.x)
-        if not 0 < steps.sum() < math.inf:  # a variable that had no effect may have one by now
-            usual = math.sqrt(site.eps) * np.maximum(size, 1)
-            steps = np.where((steps > 0) & (steps < math.inf), steps, usual)
-        steps = np.maximum(steps, 4 * site.eps * size)
-        if self._least[0] is None and self._least[1] is None:
-            return steps
-        return np.maximum(steps, self._least_steps(site.x))
+    def _along_basis(self, site: Site) -> Asking[Vector | None]:
+        """None if the objective is level or undefined along any of it."""
+        lines = [Line(site, column) for column in self.basis.T]
+        fits = yield from parabolas(site, lines, [math.sqrt(site.energy) or 1.0] * len(lines))
+        pairs = [(line, fit) for line, fit in zip(lines, fits, strict=True) if fit and fit.bend]
+        if len(pairs) < len(lines):
+            return None
+        steps = np.transpose([line.point(fit.step) - site.x for line, fit in pairs]).astype(float)
+        self.basis = steps / np.sqrt([fit.effect(site) for _, fit in pairs])
+        return self._cast(from_slopes(steps, [fit.slope for _, fit in pairs]), site)
 
     def _forward(self, site: Site) -> Asking[Vector | None]:
         """None if the differences are not to be trusted."""
-        x, box, steps = site.x, site.box, self.forward_steps(site)
-        there = x + steps
-        if box is not None and (there > box.upper).any():
-            backward = (there > box.upper) & (x - box.lower > box.upper - x)
-            there = box.clip(np.where(backward, x - steps, there))
-        there, movable = there.astype(x.dtype, copy=False), self.movable
+        x, movable = site.x, self.movable
+        there = self._forward_places(site)
 
         def neighbours() -> Iterator[Vector]:
             for i in movable:
@@ -139,12 +131,30 @@ class Differences(Resumable):
             g[i] = rise / runs[i] if runs[i] else 0.0
         return self._cast(np.array(g), site)
 
+    @np.errstate(all="ignore")
+    def _forward_places(self, site: Site) -> Vector:
+        """Where each variable goes in its turn."""
+        x, box, size = site.x, site.box, np.abs(site.x)
+        steps = np.sqrt(_FORWARD_ENERGY * site.noise / self.curvatures)
+        if not 0 < sum(steps.tolist()) < math.inf:  # one that had no effect may have one by now
+            usual = math.sqrt(site.eps) * np.maximum(size, 1)
+            steps = np.where((steps > 0) & (steps < math.inf), steps, usual)
+        steps = np.maximum(steps, 4 * site.eps * size)
+        if self._has_least:
+            steps = np.maximum(steps, self._least_steps(x))
+        there, self.error = x + steps, self.curvatures * steps / 2
+        if box is not None and np.count_nonzero(there > box.upper):
+            backward = (there > box.upper) & (x - box.lower > box.upper - x)
+            there = box.clip(np.where(backward, x - steps, there))
+        return there.astype(x.dtype, copy=False)  # type: ignore[no-any-return]
+
     def _least_steps(self, x: Vector) -> Vector:
-        step, relative = (0.0 if given is None else given for given in self._least)
+        step, relative = self._least
         return np.maximum(step, relative * np.maximum(np.abs(x, dtype=float), 1))
 
     def _cast(self, g: Vector, site: Site) -> Vector:
-        self.grain = grain if (grain := float(np.abs(g) @ np.abs(site.x))) < math.inf else 0.0
+        self.noise = site.noise
+        self.grain = grain if (grain := float(np.abs(g).dot(np.abs(site.x)))) < math.inf else 0.0
         if site.x.itemsize == 8:
             return g
         with np.errstate(over="ignore"):

@@ -134,7 +134,10 @@ def _sized(site: Site, line: Line, step: float) -> _Fitting:
             distance = abs(math.log(misfit)) if 0 < misfit < math.inf else 1e9
             if distance <= best_misfit:
                 best, best_misfit = fit, distance
-            if 1 / _LATITUDE <= misfit <= _LATITUDE or (site.jac is not None and not effect):
+            is_clear = site.jac is not None or misfit > 1 / 3 or effect > 100 * site.noise
+            if (is_clear and 1 / _LATITUDE <= misfit <= _LATITUDE) or (
+                site.jac is not None and not effect
+            ):
                 break
             power = 0.5 if effect == abs(fit.bend) else 1.0
             factor = misfit**-power if misfit else _GROWTH
@@ -149,6 +152,12 @@ def _sized(site: Site, line: Line, step: float) -> _Fitting:
         if 0.5 < wanted / (step or math.inf) < 2 or not wanted:
             break
         step = wanted
+    if best and site.jac is None and best.bend and not best.slope and too_short:
+        # Level on one side: a floor, or one stair of a function that has been rounded.
+        reach = min(4 * abs(best.step), min(room) / 4)
+        further = reach, -reach, 4 * reach, -4 * reach
+        seen = zip((yield further), further, strict=True)
+        lowest = min(lowest, *((value, t) for (value, _), t in seen))
     return best and best._replace(lowest=lowest)
 
 

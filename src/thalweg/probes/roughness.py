@@ -2,9 +2,10 @@
 
 import math
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from thalweg.asking import Asking, Request
 from thalweg.kernels.memory import Vector
@@ -13,6 +14,8 @@ from thalweg.probes.site import Site
 _OFFSETS = np.array([-3.0, -2.3, -1.45, -0.8, -0.27, 0.35, 0.9, 1.6, 2.2, 3.0])
 """Uneven, so that they do not fall into step with a rounding."""
 _FINER = 30
+_REACHES = 0.04, -0.04, 0.015, -0.015, 0.005, -0.005
+"""Of a step over which the model rises by half of all that has been gained."""
 _ULPS = 300
 """The least step, so that the rounding of x does not pass for noise."""
 
@@ -23,9 +26,11 @@ class Roughness(NamedTuple):
 
 
 def mixture(size: int) -> Vector:
-    """A unit vector that has a share of every axis, in no pattern that a problem is likely to have."""
+    """A unit vector that has much of every axis, in no pattern that a problem is likely to have."""
     weights = np.cos(2.4 * np.arange(size))
-    return np.divide(weights, math.sqrt(weights @ weights))
+    weights += np.sign(weights)
+    weights /= math.sqrt(weights @ weights)
+    return weights
 
 
 def roughness(site: Site, step: Vector) -> Asking[Roughness]:
@@ -55,7 +60,10 @@ def roughness(site: Site, step: Vector) -> Asking[Roughness]:
     if coarse < 6 * fine or len(set(table[:, 1])) <= 2:  # a staircase has few levels
         return Roughness(noise=coarse)
     share = max(1e-3, 3 * np.max(grain / np.abs(np.where(step == 0, math.inf, step))))
-    return Roughness(is_kink=True) if coarse > share * np.abs(rises).max() else Roughness(fine)
+    largest, halfway = np.abs(rises).max(), np.abs(rises[2:8]).max()
+    if coarse <= share * largest:
+        return Roughness(noise=fine)
+    return Roughness(is_kink=bool(largest <= 8 * halfway))  # a high power grows faster
 
 
 def cross_check(site: Site, g: Vector, step: Vector) -> Asking[tuple[float, bool]]:
@@ -63,6 +71,8 @@ def cross_check(site: Site, g: Vector, step: Vector) -> Asking[tuple[float, bool
     its curvature is 1. Returns the fall that the error of its slope is worth, and whether the
     values bend far more there than it does, as at a kink or in noise."""
     bend = max(300 * site.noise, 1e-4 * site.energy)
+    if bend > site.energy / 2:  # no smaller scale is clear of the noise
+        return 0.0, True
     step = (site.x + math.sqrt(bend) * step).astype(site.x.dtype) - site.x
     points = site.x + step, site.x - step
     if not bend or (site.box and any((site.box.clip(p.copy()) != p).any() for p in points)):
@@ -73,6 +83,25 @@ def cross_check(site: Site, g: Vector, step: Vector) -> Asking[tuple[float, bool
     if not math.isfinite(error + seen):
         return 0.0, False
     return error / bend * error / 2, not -10 * site.noise <= seen <= 4 * bend
+
+
+def lower_beyond(site: Site, inverse: NDArray[Any], gained: float) -> Asking[Vector | None]:
+    """A lower point along the principal axes of a model, well outside what it was measured on.
+
+    An adaptive solver covers a valley with ripples, whose hollows are minima of no interest.
+    """
+    with np.errstate(all="ignore"):
+        widths = np.sqrt(inverse.diagonal())
+        variances, axes = np.linalg.eigh(np.nan_to_num(inverse / widths / widths[:, None]))
+        steps = widths * (axes * np.sqrt(np.abs(variances) * gained)).T
+        points = [(site.x + t * step).astype(site.x.dtype) for step in steps for t in _REACHES]
+    points = [site.box.clip(p) if site.box else p for p in points if np.isfinite(p).all()]
+    answers = yield Request((point.copy() for point in points), len(points))
+    lowest, found = site.value - max(100 * site.noise, 1e-8 * gained), None
+    for point, (value, _) in zip(points, answers, strict=True):
+        if -math.inf < value < lowest:
+            lowest, found = value, point
+    return found
 
 
 def mismatch(site: Site, step: Vector) -> Asking[tuple[float, float] | None]:

@@ -165,9 +165,9 @@ def survey(site: Site, curvatures: Vector, differences: Differences | None) -> A
     factors = yield from _resolve(probes, curvatures)
     yield from _look_down(probes, factors[1])
     if differences and probes.has_turned and probes.is_convex and len(lines) == len(variables):
-        differences.basis = probes.steps
+        differences.basis = probes.steps / np.sqrt(probes.bends.diagonal())
     finding = _finding(probes, factors[0], g, Finding(math.inf, curvatures, spans))
-    if finding.jac is None or finding.fall > site.energy:
+    if finding.jac is None or finding.is_doubtful or finding.fall > site.energy:
         return finding
     step = probes.steps @ (factors[0] @ mixture(len(lines)))
     bias, is_rough = yield from cross_check(site, finding.jac, step)
@@ -197,7 +197,7 @@ def _resolve(probes: _Probes, curvatures: Vector) -> Asking[tuple[Matrix, Vector
     site, has_gradient = probes.site, probes.site.jac is not None
     slight = 1e-2 if site.eps > 1e-9 else 1e-4 if has_gradient else 3e-3
     if not has_gradient and site.energy:  # what cubic terms add to the curvatures between probes
-        slight = min(max(slight, 30 * math.sqrt(site.noise / site.energy)), 0.05)
+        slight = min(max(slight, 10 * math.sqrt(site.noise / site.energy)), 0.05)
     for rounds_left in range(_ROUNDS - 1, -1, -1):
         with np.errstate(all="ignore"):
             bends, doubts = probes.without_rounding(curvatures)
@@ -268,5 +268,6 @@ def _finding(probes: _Probes, factors: Matrix, g: Vector, of_axes: Finding) -> F
     if lower is not None and site.value - value > 4 * fall:
         fall, step = site.value - value, None  # the model misses it
     jac = g if site.jac is None else None
-    signs = probes.suspect, probes.is_convex, bool(probes.is_lopsided)
+    is_stair = site.jac is None and lower is not None and not probes.slopes.all()
+    signs = probes.suspect, probes.is_convex, bool(probes.is_lopsided or is_stair)
     return Finding(fall, curvatures, of_axes.spans, jac, step, inverse, lower, *signs)

@@ -8,6 +8,7 @@ import numpy as np
 
 from thalweg.asking import Asking, Trial
 from thalweg.kernels.memory import Vector
+from thalweg.probes.roughness import lower_beyond
 from thalweg.probes.survey import Finding
 from thalweg.quasi_newton.limited import DenseInverseHessian
 from thalweg.quasi_newton.line_search import PATIENT_TRIALS
@@ -16,7 +17,7 @@ from thalweg.quasi_newton.space import Failure, Space
 from thalweg.schedules import Hyper
 from thalweg.snapshot import Later, Snapshot, resolved
 from thalweg.solver.base import Solver
-from thalweg.solver.endings import Ending, Remark, Status
+from thalweg.solver.endings import Ending, Reason, Remark, Status
 from thalweg.solver.landscape import Landscape, is_usable
 from thalweg.solver.recovery import Recovery
 from thalweg.solver.scaling import Scaling
@@ -24,6 +25,8 @@ from thalweg.solver.stationarity import FEW, Stationarity
 
 _HARD_SEARCHES = 5
 """Searches that only just succeed, after which the run counts as stuck."""
+_RIPPLES = 2
+"""Small steps that the slopes do not explain, after which a minimum may be a ripple's."""
 _LONG_RUN = 256
 """Steps after which the scales are measured even if a sample of them looks right."""
 _UNDERFLOW = 1e-150
@@ -35,20 +38,23 @@ class QuasiNewton(Solver):
     they find, and whenever the run is stuck, their curvatures replace the model's."""
 
     _kept = (
-        "fun lr steps expected has_scales _is_unexplained _hard_searches _best_fun _best_grad_norm "
-        "_idle _probe_below _trusted_until _next_review _surveys"
+        "fun lr steps expected has_scales _unexplained _hard_searches _best_fun _best_grad_norm "
+        "_idle _probe_below _trusted_until _next_review _surveys _stride _oddities"
     )
     _parts = "recovery", "_test", "landscape"
     has_rate = False
 
     expected: float
     """The fall that recent steps suggest is left."""
-    _is_unexplained: bool
-    """Whether the last step changed the value by other than the slopes said."""
+    _unexplained: float
+    """How far the last step changed the value by other than the slopes said, if that was much."""
     _probe_below: float
     """The expected fall at which probes are worth making again."""
+    _stride: float
+    """How long the last step was, for a run on differences."""
     _best_fun: float
     _surveys: int
+    _oddities: int
 
     def __init__(
         self,
@@ -88,7 +94,7 @@ class QuasiNewton(Solver):
     def verdict(self) -> Asking[Ending | None]:
         test, differences = self._test, self.landscape.differences
         if test.is_below_gtol(self) and (ending := (yield from test.meets_gtol(self))):
-            if self._is_unexplained:
+            if self._unexplained:
                 wrong = yield from test.wrong_gradient(self, -self.space.d, self.expected)
                 return wrong or ending
             return ending
@@ -100,14 +106,14 @@ class QuasiNewton(Solver):
         promise = self._promise()
         tolerance = self._tolerance(promise)
         if differences and not differences.is_central:
-            if promise > max(30 * self._scaling.forward_error(self.fun, self._is_exact), tolerance):
+            if promise > max(30 * self._scaling.forward_error(self._is_exact), tolerance):
                 return None
             differences.is_central = True
         elif not (test.is_relative and promise <= min(tolerance, self._probe_below)):
             return None
         elif self.steps <= self._trusted_until:
             ending = yield from test.judge(self, Finding(promise, np.ones(()), np.zeros(())))
-            return ending and ((yield from self.recovery.runs_off(self)) or ending)
+            return ending and (yield from self._confirmed(ending))
         return (yield from self._probe(promise))
 
     def step(self) -> Asking[Ending | None]:
@@ -118,20 +124,21 @@ class QuasiNewton(Solver):
             yield from self._review_scales()
         patience = (3 if self._is_exact and self._test.is_relative else 20) << recovery.retries
         is_stuck = self._idle >= patience or self._hard_searches >= _HARD_SEARCHES
-        failure = None
+        failure, stride = None, 0.0
         while True:
             if is_stuck and (ending := (yield from self._recover(failure))):
                 return ending
             if self._lower is not None and (yield from self._jump()):
                 return None
-            if self.landscape.differences and space.is_dense and self.steps:
-                self._scaling.limit_first_trial(self.fun, recovery.troubles > 0)
+            if self.landscape.differences and space.is_dense:
+                stride = self._scaling.limit_first_trial(self.fun, self._stride)
             noise = recovery.noise(before)
             report = yield from space.step(noise)
             if not isinstance(report, Failure):
                 break
             failure, is_stuck = report, True
         self.lr, trials, unexplained, self.fun, self.grad_norm = report
+        self._stride = stride * self.lr * self.lr
         self._took_step(before - self.fun, unexplained, noise, trials)
         return None
 
@@ -200,12 +207,15 @@ class QuasiNewton(Solver):
         self.steps, self._measured = self.steps + 1, None
         gain = fall - unexplained  # by the slopes, which resolve more than the values
         self.expected = gain if self.expected == math.inf else max(gain, self.expected / 4)
-        self.recovery.first_fall = self.recovery.first_fall or abs(gain)
+        self.recovery.first_fall = self.recovery.first_fall or abs(gain) / max(self.lr, 1)
         # Over a short step, a gradient that is right accounts for the change of the value.
-        self._is_unexplained = abs(unexplained) > 10 * noise + abs(fall) / 4
+        self._unexplained = abs(unexplained) * (abs(unexplained) > 10 * noise + abs(fall) / 4)
+        self._oddities += 1e5 * noise < self._unexplained < 1e-3 * self.landscape.gain(self.fun)
         differences = self.landscape.differences
-        most = PATIENT_TRIALS // 3 if differences and self._is_unexplained else PATIENT_TRIALS
-        self._hard_searches += trials >= most and (self._is_unexplained or self.lr < 1)
+        if trials >= PATIENT_TRIALS and (self._unexplained or self.lr < 1):
+            self._hard_searches += 3 if differences else 1
+        elif differences and self._unexplained and trials >= 3:
+            self._hard_searches += 1
         # Errors alone let differences set records, which matter only to a gtol.
         if self.grad_norm < self._best_grad_norm and not (differences and self._test.is_relative):
             self._best_grad_norm, self._idle = self.grad_norm, 0
@@ -234,12 +244,14 @@ class QuasiNewton(Solver):
 
     def _probe(self, promise: float) -> Asking[Ending | None]:
         """End here, or go on with what the probes have measured."""
-        test, recovery = self._test, self.recovery
+        test = self._test
         finding = yield from self.examine(promise)
         is_final = test.is_relative and not self._reaches_a_bound(finding)
         if is_final and (ending := (yield from test.judge(self, finding))):
-            return (yield from recovery.runs_off(self)) or ending
+            return (yield from self._confirmed(ending))
         self._surveys += 1
+        if finding.is_doubtful and self.landscape.differences:
+            self._hard_searches = _HARD_SEARCHES
         is_renewed = self.space.is_dense and finding.inverse is not None and self._surveys < 8
         self._probe_below = math.inf if is_renewed else promise / 10
         self._adopt(finding, is_stuck=False)
@@ -250,16 +262,35 @@ class QuasiNewton(Solver):
         self._idle = self._hard_searches = 0
         outcome = yield from self.recovery.attempt(self, failure)
         if not isinstance(outcome, Finding):
-            return outcome
+            return outcome and (yield from self._confirmed(outcome))
         self._adopt(outcome, is_stuck=True)
         return None
+
+    def _confirmed(self, ending: Ending) -> Asking[Ending | None]:
+        """What probes nearby cannot show: a valley without end, or a hollow among ripples."""
+        if ending.reason not in (Reason.CONVERGED, Reason.PRECISION):
+            return ending
+        if endless := (yield from self.recovery.runs_off(self)):
+            return endless
+        if self._is_exact and self.landscape.differences and self._oddities >= _RIPPLES:
+            self._keep_promise()
+            site, gained = (
+                self.landscape.site(self.x, self.fun, None),
+                self.landscape.gain(self.fun),
+            )
+            inverse = self.space.inverse_hessian() if self._measured is None else self._measured
+            self._lower = yield from lower_beyond(site, inverse, gained)
+            if self._lower is not None:
+                self._trusted_until = -1
+                return None
+        return ending
 
     def _find_scales(self) -> Asking[None]:
         """Before the first step. With a gradient, the user's units serve unless they look wrong."""
         self._keep_promise()
         if differences := self.landscape.differences:
             self._scaling.rescale(differences.curvatures)
-        elif self._scaling.has_odd_units():
+        elif self._scaling.has_odd_units(self.fun):
             finding = yield from self.examine(math.inf)
             if finding.is_convex:
                 self._adopt(finding, is_stuck=True)
@@ -282,6 +313,8 @@ class QuasiNewton(Solver):
         self._scaling.adopt(finding, is_stuck)
         if finding.inverse is not None:
             self.expected = finding.fall
+            if finding.is_convex and not finding.is_doubtful:
+                self._stride = math.inf
             is_near = finding.is_convex and finding.fall <= self._test.energy / 10
             if is_near and self.space.is_dense and not (is_stuck or finding.is_doubtful):
                 self._trusted_until = self.steps + 2  # they stay well inside what was probed
@@ -311,10 +344,10 @@ class QuasiNewton(Solver):
 
     def _forget_all_but_curvature(self, fun: float) -> None:
         self.fun, self.grad_norm, self._measured = fun, self.space.grad_norm, None
-        self._is_unexplained, self._hard_searches = False, 0
+        self._unexplained, self._hard_searches = 0.0, 0
         self._best_fun, self._best_grad_norm, self._idle = fun, self.grad_norm, 0
-        self.expected = self._probe_below = math.inf
-        self._trusted_until, self._surveys = -1, 0
+        self.expected = self._probe_below = self._stride = math.inf
+        self._trusted_until, self._surveys, self._oddities = -1, 0, 0
         self.recovery.forget()
         self.landscape.start_from(fun)
         self._test.restart(0.0 if self.landscape.size <= FEW else 1e-20)

@@ -47,7 +47,9 @@ class Recovery(Resumable):
 
     def noise(self, value: float) -> float:
         """What a line search should allow the values."""
-        return self._roundings * self._landscape.rounding(value) + self._noise
+        landscape = self._landscape
+        of_x = landscape.differences.noise if landscape.differences else 0.0
+        return self._roundings * landscape.rounding(value) + of_x + self._noise
 
     def attempt(
         self, at: "QuasiNewton", failure: Failure | None
@@ -77,7 +79,7 @@ class Recovery(Resumable):
         if (test.is_relative or is_stuck) and (
             ending := (yield from test.judge(at, finding, is_stuck))
         ):
-            return (yield from self.runs_off(at)) or ending
+            return ending
         if failure and self.troubles == 1:
             return finding
         if ending := (yield from test.wrong_gradient(at, tried, promise)):
@@ -103,9 +105,10 @@ class Recovery(Resumable):
             return ending
         if not gained > 1e8 * self.first_fall > 0:
             return None
-        # Further still, the rounding of x costs about as much as the whole way has gained.
+        # Further still, the rounding of x blurs the value by far more than its own.
         blur = max(self._test.tolerance(at.fun), landscape.rounding(at.fun))
-        if gained > 1e12 * self.first_fall and min(1e6 * blur, -2 * at.fun) > gained:
+        is_far = ending.figures["size"] > 1e6 * np.abs(landscape.start_sample).max()
+        if is_far and gained > 1e12 * self.first_fall and blur > landscape.eps**0.65 * -at.fun > 0:
             return ending
         with np.errstate(over="ignore"):
             further = at.x * at.x.dtype.type(1.01)

@@ -13,6 +13,7 @@ from thalweg.solver.stationarity import FEW
 
 _UNLIKE = 1e3
 """A ratio between components of the first gradient that casts doubt on the variables' units."""
+_GROWTH = 4
 
 
 class Scaling:
@@ -27,7 +28,7 @@ class Scaling:
         g = self._landscape.projected(space.x, space.g) / space.grad_norm
         return min(1 / space.grad_norm / math.sqrt(np.square(g, out=g).sum()), 1e290)
 
-    def has_odd_units(self) -> bool:
+    def has_odd_units(self, value: float) -> bool:
         """Among many variables, some are bound to have tiny slopes by chance."""
         landscape, x = self._landscape, self._space.x
         g = np.abs(landscape.projected(x, self._space.g)[:: x.size // scales.SAMPLE | 1])
@@ -35,7 +36,8 @@ class Scaling:
             return False
         if x.size > FEW:
             return bool(g[-1 - len(g) // 10] / _UNLIKE**2 > g[len(g) // 10])
-        return bool(g[-1] / _UNLIKE > g[0] or landscape.eps * np.abs(x).max() > 1e-3)
+        is_unit_short = g[-1] < abs(value) / _UNLIKE or landscape.eps * np.abs(x).max() > 1e-3
+        return bool(is_unit_short or g[-1] / _UNLIKE > g[0])
 
     def adopt(self, finding: Finding, is_stuck: bool) -> None:
         """Give the model as much of a finding as it can hold."""
@@ -90,27 +92,27 @@ class Scaling:
         if ((found > 0) & (found < math.inf)).all():
             differences.curvatures = np.clip(found, old / 1e3, np.where(old > 0, old * 1e3, found))
 
-    def forward_error(self, value: float, has_whole_model: bool) -> float:
+    def forward_error(self, has_whole_model: bool) -> float:
         """The fall that the bias of forward differences would promise at a minimum."""
         space, differences = self._space, self._landscape.differences
         assert differences is not None
-        site = self._landscape.site(space.x, value, None)
         if not (has_whole_model and space.has_curvature):
-            return 1e3 * site.x.size * site.noise
-        with np.errstate(all="ignore"):
-            bias = differences.curvatures * space.widths * differences.forward_steps(site) / 2
-            return float(bias @ bias) / 2
+            return 1e3 * self._landscape.size * differences.noise
+        widths = space.widths
+        return float(np.einsum("i,i,i,i", differences.error, widths, differences.error, widths)) / 2
 
-    def limit_first_trial(self, value: float, was_stuck: bool) -> None:
-        """Differences across jumps can aim far away, where a simulator may never return. So the
-        first trial stays where the objective may plausibly be; the search can still go further."""
+    def limit_first_trial(self, value: float, stride: float) -> float:
+        """Differences across jumps can aim far away, where a simulator may never return. So a
+        first trial outgrows the last step's `stride` only so fast; the search can still go further.
+
+        A stride is Σ cᵢ dᵢ² over the variables' curvatures. Returns that of the trial.
+        """
         space, differences = self._space, self._landscape.differences
         assert differences is not None
-        credible, promise = abs(value) + self._landscape.gain(value), space.promise()
-        share = credible / promise if 0 < 100 * credible < promise < math.inf else 1.0
-        if was_stuck:
-            rise = float(np.einsum("i,i,i", differences.curvatures, space.d, space.d))
-            if 0 < credible < rise < math.inf:
-                share = min(share, math.sqrt(credible / rise))
-        if share < 1:
-            space.aim_along(space.d * share)
+        space.promise()  # which aims
+        most = max(abs(value) + self._landscape.gain(value), _GROWTH**2 * stride)
+        wanted = float(np.einsum("i,i,i", differences.curvatures, space.d, space.d))
+        if not 0 < most < wanted < math.inf:
+            return wanted
+        space.aim_along(space.d * math.sqrt(most / wanted))
+        return most

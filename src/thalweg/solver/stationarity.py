@@ -85,15 +85,16 @@ class Stationarity(Resumable):
             least = max(least, landscape.rounding(value) / 10)
         return max(min(wanted, resolved), least)
 
+    @np.errstate(all="ignore")
     def extent(self, x: Vector, widths: Vector | float) -> Extent:
         """For curvatures of 1 / widths²."""
         start, stride = self._landscape.start_sample, x.size // SAMPLE | 1
-        with np.errstate(all="ignore"):
-            relative = x / widths
-            size = float(np.einsum("i,i", relative, relative))
-            come = (x[::stride] - start) / np.broadcast_to(widths, x.shape)[::stride]
-            travel = float(come @ come) * stride
-        return Extent(*(each if each < math.inf else 0.0 for each in (size, travel)))
+        relative, come = x / widths, x[::stride] - start
+        come = come / (
+            widths[::stride] if isinstance(widths, np.ndarray) and widths.ndim else widths
+        )
+        size, travel = float(np.einsum("i,i", relative, relative)), float(come.dot(come)) * stride
+        return Extent(size if size < math.inf else 0.0, travel if travel < math.inf else 0.0)
 
     def is_within_rounding(self, finding: Finding, value: float, of_x: bool = False) -> bool:
         """Whether rounding accounts for the fall that is left, at a point that no step improves.
@@ -135,7 +136,7 @@ class Stationarity(Resumable):
             if finding.curvatures.ndim:
                 with np.errstate(all="ignore"):
                     self._size_of_x, self._travel = self.extent(at.x, finding.curvatures**-0.5)
-            allowed = max(self.tolerance(at.fun), 4 * site.noise, finding.fall / 10)
+            allowed = max(self.tolerance(at.fun), site.noise / 100)
             if not differences or finding.bias <= allowed:
                 break
             if finding.is_doubtful or not tries_left:
@@ -164,9 +165,10 @@ class Stationarity(Resumable):
             return None
         if not (finding.curvatures.any() or landscape.gain(at.fun) or self._is_cornered(at)):
             return Ending(Status.CONSTANT)
-        if finding.is_doubtful:
+        if finding.is_doubtful or not is_negligible:
             rough = yield from self.measure_roughness(at, finding)
-            if rough.is_kink and self._size > 1:  # it passes for a steep curvature
+            # A kink passes for a steep curvature. On a level floor or in one variable it is a minimum.
+            if rough.is_kink and self._size > 1 and finding.fall:
                 return Ending(Status.KINK).adding(Remark.GRADIENT, grad_norm=at.grad_norm)
             if rough.noise and landscape.differences:
                 return None
