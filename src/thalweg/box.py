@@ -47,6 +47,9 @@ class Box:
         """In place."""
         return np.minimum(np.maximum(x, self.lower, out=x), self.upper, out=x)  # type: ignore[no-any-return]
 
+    def holds(self, x: NDArray[Any]) -> bool:
+        return not np.count_nonzero((x < self.lower) | (x > self.upper))
+
     def at(self, i: int) -> tuple[float, float]:
         index = () if self.is_uniform else i
         return float(self.lower[index]), float(self.upper[index])
@@ -64,14 +67,14 @@ def make_box(bounds: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Box |
     ]
     lower, upper = (side.reshape(()) if side.size == 1 else side for side in sides)
     empty = (lower > upper) | (lower == math.inf) | (upper == -math.inf)
-    if empty.any():
+    if np.count_nonzero(empty):
         i, (lowers, uppers) = int(empty.argmax()), np.broadcast_arrays(lower, upper)
         which = f" of variable {i}" if empty.ndim else ""
         raise ValueError(
             f"the bounds{which} are crossed: no number is at least {lowers.flat[i]} "
             f"and at most {uppers.flat[i]}"
         )
-    if lower.min() == lower.max() and upper.min() == upper.max():
+    if not any(np.count_nonzero(side != side.item(0)) for side in (lower, upper)):
         lower, upper = np.asarray(lower.flat[0]), np.asarray(upper.flat[0])
         if lower == -math.inf and upper == math.inf:
             return None
@@ -80,8 +83,10 @@ def make_box(bounds: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Box |
     if dtype != np.float64 and not lower.dtype == upper.dtype == dtype:
         lower, upper = _round_inward(lower, upper, dtype)
     if lower.ndim or upper.ndim:
-        flat = (np.broadcast_to(side, math.prod(shape)) for side in (lower, upper))
-        lower, upper = (np.require(side, dtype, ["C", "A"]) for side in flat)
+        lower, upper = (
+            np.require(side, dtype, "CA") if side.ndim else np.full(math.prod(shape), side, dtype)
+            for side in (lower, upper)
+        )
     return Box(np.asarray(lower, dtype), np.asarray(upper, dtype))
 
 
@@ -170,7 +175,7 @@ def _side(values: Any, name: str, absent: float, shape: tuple[int, ...]) -> NDAr
         side = as_array(np.where(np.equal(side, None), absent, side))  # type: ignore[call-overload]
     if side.dtype.kind not in "fiu":
         raise TypeError(f"the {name} bounds must be real numbers or None, not {side.dtype}")
-    if np.isnan(side).any():
+    if np.count_nonzero(side != side):
         raise ValueError(f"the {name} bounds hold NaN; write None or an infinity for no bound")
     if side.size != 1 and side.shape != (math.prod(shape),):
         try:

@@ -21,7 +21,7 @@ def as_array(given: Any) -> NDArray[Any]:
 
 def _as_floats(objects: NDArray[Any]) -> NDArray[Any]:
     # `float` would parse text, and NumPy would take None for NaN.
-    if not any(isinstance(item, str | bytes) for item in objects.flat):
+    if not any(item is None or isinstance(item, str | bytes) for item in objects.flat):
         for kind in (float, complex):
             try:
                 return np.array(list(map(kind, objects.ravel().tolist()))).reshape(objects.shape)

@@ -56,8 +56,8 @@ class Differences(Resumable):
         """What the energy of central differences is divided by, where truncation has shown."""
         self.saw_change = False
         """Whether any step has changed the objective's value at all."""
-        is_movable = np.broadcast_to(True if box is None else box.lower < box.upper, size)
-        self.movable: list[int] = np.flatnonzero(is_movable).tolist()
+        has_room = True if box is None else box.lower < box.upper
+        self.movable: list[int] = np.full(size, has_room).nonzero()[0].tolist()
 
     def gradient(self, site: Site, again: bool = False) -> Asking[Vector]:
         """A variable that equal bounds fix gets zero."""
@@ -79,9 +79,10 @@ class Differences(Resumable):
 
     def along_axes(self, site: Site) -> Asking[list[Parabola | None]]:
         """For the `movable` variables."""
-        least, guesses = self._least_steps(site.x).tolist(), first_steps(site, self.curvatures)
+        least = self._least_steps(site.x).tolist() if self._has_least else [0.0] * site.x.size
+        guesses = first_steps(site, self.curvatures).tolist()
         axes = [Axis(site, i, least[i]) for i in self.movable]
-        return parabolas(site, axes, guesses[self.movable].tolist())
+        return parabolas(site, axes, [guesses[i] for i in self.movable])
 
     def taken_from(self, site: Site, fits: list[Parabola | None]) -> Vector:
         """The central gradient, from what `along_axes` found."""

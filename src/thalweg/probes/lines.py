@@ -201,12 +201,20 @@ def _fit(site: Site, line: Line, step: float, room: list[float]) -> _Fitting:
     )
 
 
+@np.errstate(all="ignore")
 def first_steps(site: Site, curvatures: Any) -> Vector:
     """A guess for each variable: from its curvature if that is known, which is then positive."""
+    known: Vector = np.sqrt(np.divide(site.energy, curvatures))
+    is_known = (known > 0) & (known < math.inf)
+    if np.count_nonzero(is_known) == site.x.size == known.size and known.ndim:
+        return known
     size = np.abs(site.x, dtype=float)
     guess = np.where(size > 0, size, 1.0) * site.eps**0.25
-    with np.errstate(all="ignore"):
-        if site.jac is not None and site.energy:  # a step whose first-order change is resolved
-            guess = np.minimum(1e4 * site.energy / np.abs(site.jac), guess * 100)
-        known = np.sqrt(np.divide(site.energy, curvatures))
-    return np.where((known > 0) & (known < math.inf), known, guess)  # type: ignore[no-any-return]
+    if site.jac is not None and site.energy:  # a step whose first-order change is resolved
+        guess = np.minimum(1e4 * site.energy / np.abs(site.jac), guess * 100)
+    return np.where(is_known, known, guess)
+
+
+def finite(array: Vector) -> Vector:
+    """With zero for all else, in a tenth of the time of `np.nan_to_num`."""
+    return np.where(np.isfinite(array), array, 0)

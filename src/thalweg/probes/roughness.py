@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from thalweg.asking import Asking, Request
 from thalweg.kernels.memory import Vector
+from thalweg.probes.lines import finite
 from thalweg.probes.site import Site
 
 _OFFSETS = np.array([-3.0, -2.3, -1.45, -0.8, -0.27, 0.35, 0.9, 1.6, 2.2, 3.0])
@@ -75,7 +76,7 @@ def cross_check(site: Site, g: Vector, step: Vector) -> Asking[tuple[float, bool
         return 0.0, True
     step = (site.x + math.sqrt(bend) * step).astype(site.x.dtype) - site.x
     points = site.x + step, site.x - step
-    if not bend or (site.box and any((site.box.clip(p.copy()) != p).any() for p in points)):
+    if not bend or (site.box and not all(map(site.box.holds, points))):
         return 0.0, False
     (ahead, _), (behind, _) = yield Request(points, 2)
     error = max(abs((ahead - behind) / 2 - float(g @ step)) - 2 * site.noise, 0)
@@ -92,7 +93,7 @@ def lower_beyond(site: Site, inverse: NDArray[Any], gained: float) -> Asking[Vec
     """
     with np.errstate(all="ignore"):
         widths = np.sqrt(inverse.diagonal())
-        variances, axes = np.linalg.eigh(np.nan_to_num(inverse / widths / widths[:, None]))
+        variances, axes = np.linalg.eigh(finite(inverse / widths / widths[:, None]))
         steps = widths * (axes * np.sqrt(np.abs(variances) * gained)).T
         points = [(site.x + t * step).astype(site.x.dtype) for step in steps for t in _REACHES]
     points = [site.box.clip(p) if site.box else p for p in points if np.isfinite(p).all()]

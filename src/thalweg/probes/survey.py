@@ -16,7 +16,7 @@ from thalweg.asking import Asking, Request
 from thalweg.box import is_held, projected
 from thalweg.kernels.memory import Vector
 from thalweg.probes.differences import Differences, from_slopes
-from thalweg.probes.lines import Axis, Line, Parabola, first_steps, parabolas
+from thalweg.probes.lines import Axis, Line, Parabola, finite, first_steps, parabolas
 from thalweg.probes.roughness import cross_check, mixture
 from thalweg.probes.site import Site
 from thalweg.quasi_newton.dense import box_step
@@ -105,12 +105,13 @@ class _Probes:
         is level: it loses its slope, and gets the bend of its variables so that no step follows it.
         """
         site, roots, bends = self.site, np.sqrt(curvatures), self.bends.copy()
-        lengths = np.linalg.norm(roots[:, None] * self.steps, axis=0)
+        scaled = roots[:, None] * self.steps
+        lengths, length_of_x = np.sqrt(np.add.reduce(scaled * scaled)), math.hypot(*roots * site.x)
         of_values = 0 if site.jac is not None else 2 * site.noise
-        doubts = 4 * (site.eps * np.linalg.norm(roots * site.x) * lengths + of_values)
+        doubts = 4 * (site.eps * length_of_x * lengths + of_values)
         blur = 16 * site.eps * (np.abs(self.slopes) + lengths**2) + of_values + 1e-300
         self.is_straight = False
-        for j in np.flatnonzero(np.abs(bends.diagonal()) <= blur):
+        for j in (np.abs(bends.diagonal()) <= blur).nonzero()[0]:
             is_level = abs(self.slopes[j]) <= doubts[j]
             bends[j] = bends[:, j] = 0
             bends[j, j] = max(lengths[j] ** 2, blur[j]) if is_level else blur[j]
@@ -156,7 +157,7 @@ def survey(site: Site, curvatures: Vector, differences: Differences | None) -> A
         if fit.effect(site) and not pushed[i]:
             lines.append(Axis(site, i))
             free_fits.append(fit)
-    if np.isinf(curvatures).any():
+    if math.inf in curvatures.tolist():
         return Finding(math.inf, np.zeros(x.size), spans)
     if not lines:
         return Finding(0.0, curvatures, spans, g if differences else None)
@@ -202,7 +203,7 @@ def _resolve(probes: _Probes, curvatures: Vector) -> Asking[tuple[Matrix, Vector
         with np.errstate(all="ignore"):
             bends, doubts = probes.without_rounding(curvatures)
             sizes = np.sqrt(np.abs(bends.diagonal()))
-            values, vectors = np.linalg.eigh(np.nan_to_num(bends / sizes / sizes[:, None]))
+            values, vectors = np.linalg.eigh(finite(bends / sizes / sizes[:, None]))
             # Each combination is scaled to have the curvature `values`, times the energy.
             energy = site.energy or sizes.max() ** 2
             to = vectors / sizes[:, None] * math.sqrt(energy)
@@ -252,14 +253,14 @@ def _finding(probes: _Probes, factors: Matrix, g: Vector, of_axes: Finding) -> F
         step: Vector | None
         inverse, step, fall = roots @ roots.T, -roots @ slopes, float(slopes @ slopes) / 2
         free = np.abs(steps).max(1) > 0
-        if site.jac is None:
+        if site.jac is None and probes.has_turned:
             g = np.where(free, from_slopes(steps, probes.slopes), g).astype(g.dtype)
         if not math.isfinite(fall + inverse.sum()):
             return of_axes
         # The others keep a scale, for when they come to move.
-        others = np.flatnonzero(~free)
-        inverse[others, others] = np.where(curvatures[others] > 0, 1 / curvatures[others], 0)
-        if (box := site.box) and ((site.x + step < box.lower) | (site.x + step > box.upper)).any():
+        for i in (~free).nonzero()[0]:
+            inverse[i, i] = 1 / curvatures[i] if curvatures[i] > 0 else 0
+        if (box := site.box) and not box.holds(site.x + step):
             step, fall = box_step(inverse, g, site.x, box)
         elif probes.is_straight:  # a slope with no curvature and no bound to end it
             fall = math.inf

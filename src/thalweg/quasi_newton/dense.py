@@ -79,7 +79,8 @@ class Dense(Vectors):
 
     def restart(self, scale: float, widths: Vector | None = None) -> None:
         super().restart(scale)
-        self._model.is_known, self._model.count, self._is_reviewing = False, 0, True
+        self._model.is_known, self._model.count = False, 0
+        self._is_reviewing = widths is None  # any that are given have been measured
         if widths is not None:
             self._point(widths=widths.astype(float))
 

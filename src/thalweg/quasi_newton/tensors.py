@@ -262,7 +262,8 @@ class DenseTensors(Tensors):
 
     def restart(self, scale: float, widths: Vector | None = None) -> None:
         super().restart(scale, widths)
-        self._is_known, self._first_pairs = False, np.empty((0, 2, len(self._g)))
+        self._is_known = False
+        self._first_pairs = np.empty((0, 2, len(self._g))) if widths is None else None
 
     def assume(self, inverse: Vector) -> None:
         self._matrix = self._matrix.new_tensor(inverse)

@@ -223,8 +223,6 @@ class QuasiNewton(Solver):
             self._best_fun, self._idle = self.fun, 0
         else:
             self._idle += 1
-        if differences and self._is_exact and self.steps % 3 == 0:
-            self._scaling.size_differences()
 
     def _promise(self) -> float:
         """The fall that the method itself still expects."""

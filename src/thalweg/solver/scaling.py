@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from thalweg.kernels.memory import Vector
+from thalweg.probes.lines import finite
 from thalweg.probes.survey import Finding
 from thalweg.quasi_newton import scales
 from thalweg.quasi_newton.space import Space
@@ -46,8 +47,8 @@ class Scaling:
             (self.rescale if is_stuck else self.rescale_if_unlike)(finding.curvatures)
             return
         if space.is_dense:
-            unknown = np.flatnonzero(inverse.diagonal() == 0)
-            inverse[unknown, unknown] = np.nan_to_num(space.widths[unknown] ** 2)
+            if len(unknown := (inverse.diagonal() == 0).nonzero()[0]):
+                inverse[unknown, unknown] = finite(space.widths[unknown] ** 2)
             space.assume(inverse)
         else:
             self.rescale(finding.curvatures)
@@ -76,30 +77,14 @@ class Scaling:
             self.rescale(curvatures)
         return is_unlike
 
-    def size_differences(self) -> None:
-        """By a dense model's curvatures, as it learns them."""
-        space, differences = self._space, self._landscape.differences
-        assert differences is not None
-        if not space.has_curvature or differences.is_central:
-            return
-        inverse, widths = space.inverse_hessian(), space.widths
-        with np.errstate(all="ignore"):
-            try:
-                found = np.linalg.inv(inverse / widths / widths[:, None]).diagonal() / widths**2
-            except np.linalg.LinAlgError:
-                return
-        old = differences.curvatures
-        if ((found > 0) & (found < math.inf)).all():
-            differences.curvatures = np.clip(found, old / 1e3, np.where(old > 0, old * 1e3, found))
-
     def forward_error(self, has_whole_model: bool) -> float:
         """The fall that the bias of forward differences would promise at a minimum."""
         space, differences = self._space, self._landscape.differences
         assert differences is not None
         if not (has_whole_model and space.has_curvature):
             return 1e3 * self._landscape.size * differences.noise
-        widths = space.widths
-        return float(np.einsum("i,i,i,i", differences.error, widths, differences.error, widths)) / 2
+        error, variances = differences.error, space.inverse_hessian().diagonal()
+        return float(np.einsum("i,i,i", error, variances, error)) / 2
 
     def limit_first_trial(self, value: float, stride: float) -> float:
         """Differences across jumps can aim far away, where a simulator may never return. So a

@@ -25,7 +25,7 @@ _SPARE_TURNS = 12
 def step_in_box(address: int) -> int:
     """From the model's `GRADIENT`, and the `LOW` and `HIGH` ends of a step: its `STEP` and `fall`.
 
-    Each turn lowers the model, so if bounds change too often it may stop at any.
+    Returns whether any bound was near. Each turn lowers the model, so if bounds change too often it may stop at any.
     """
     model = _model(address)
     size = model.size
@@ -34,7 +34,7 @@ def step_in_box(address: int) -> int:
     newton, goal, push, kinds = rows[_NEWTON], rows[_GOAL], rows[_PUSH], rows[_KINDS]
     combine(newton, g, inverse)
     scale(step, -1.0, newton)
-    if _is_free(g, low, high, step):
+    if _is_free(low, high, step):
         model.fall = dot(newton, g) / 2
         return 0
 
@@ -55,17 +55,18 @@ def step_in_box(address: int) -> int:
         _release(rows, columns, count, place)
         count = place
     model.fall = -(dot(step, g) + dot(step, push)) / 2
-    return 0
+    return 1
 
 
-def _is_free_at_once(g: Any, low: Any, high: Any, step: Any) -> bool:
-    return bool(np.logical_and.reduce((low <= step) & (step <= high) & ~is_held(0.0, g, low, high)))
+def _is_free_at_once(low: Any, high: Any, step: Any) -> bool:
+    return not np.count_nonzero((step <= low) | (step >= high) | (low == 0) | (high == 0))
 
 
 @interpreted_as(_is_free_at_once)
-def _is_free(g: Any, low: Any, high: Any, step: Any) -> bool:
-    for i in range(len(g)):
-        if is_held(0.0, g[i], low[i], high[i]) or not low[i] <= step[i] <= high[i]:
+def _is_free(low: Any, high: Any, step: Any) -> bool:
+    """Whether the step neither starts on a bound nor reaches one."""
+    for i in range(len(step)):
+        if step[i] <= low[i] or step[i] >= high[i] or low[i] == 0 or high[i] == 0:
             return False
     return True
 

@@ -75,7 +75,8 @@ def aim(address: int, model_address: int) -> int:
     size, rows = model.size, matrix(model.rows, ROWS, model.size)
     g, low, high, step = rows[GRADIENT], rows[LOW], rows[HIGH], rows[STEP]
     load(state, state.g, g)
-    if model.sides:
+    is_limited = model.sides != 0
+    if is_limited:
         sides = matrix(model.sides, 2, size)
         load(state, state.x, step)
         for i in each(size):
@@ -85,11 +86,11 @@ def aim(address: int, model_address: int) -> int:
         for i in each(size):
             step[i] = -state.first_scale * widths[i] * (widths[i] * g[i])
     elif model.sides:
-        step_in_box(model_address)
+        is_limited = step_in_box(model_address) != 0
     else:
         combine(step, g, matrix(model.inverse, size, size))
         scale(step, -1.0, step)
-    if model.sides:  # a hair beyond a bound that it reaches, so that clipping lands on it
+    if is_limited:  # a hair beyond a bound that it reaches, so that clipping lands on it
         for i in each(size):
             step[i] = where(step[i] <= low[i], low[i] * model.beyond, step[i])
             step[i] = where(step[i] >= high[i], high[i] * model.beyond, step[i])
