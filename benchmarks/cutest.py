@@ -32,6 +32,9 @@ class Outcome(NamedTuple):
     gradient: float
     evaluations: int
     message: str
+    x: np.ndarray
+    fall_left: float = 0.0
+    """What SciPy still gains from a success, at its strictest, as `REACHED` is measured."""
 
 
 def names():
@@ -59,14 +62,17 @@ class Problem:
         value, gradient = self._known[x.tobytes()]
         return value, gradient.copy()
 
-    def solve(self, minimize, **options):
+    def solve(self, minimize, start=None, **options):
         from scipy.optimize import Bounds
 
         bounds = Bounds(self.lower, self.upper)
-        result = minimize(self, self.start, jac=True, bounds=bounds, **options)
+        start = self.start if start is None else np.clip(start, self.lower, self.upper)
+        result = minimize(self, start, jac=True, bounds=bounds, **options)
         value, g = self(result.x)
         gradient = np.abs(np.clip(g, result.x - self.upper, result.x - self.lower)).max()
-        return Outcome(bool(result.success), value, gradient, result.nfev, str(result.message))
+        return Outcome(
+            bool(result.success), value, gradient, result.nfev, str(result.message), result.x
+        )
 
 
 def run_problem(name):
@@ -84,6 +90,10 @@ def run_problem(name):
     default = problem.solve(tw.minimize, max_evals=CUT_OFF)
     if default.evaluations == CUT_OFF:
         default = default._replace(evaluations=CHARGED)
+    if default.success:
+        nearby = default.x * (1 + 1e-6 * np.cos(np.arange(default.x.size)))  # so a saddle shows
+        onward = problem.solve(peer, nearby, options=strict | {"gtol": 0}).fun
+        default = default._replace(fall_left=(default.fun - onward) / max(1, abs(onward)))
     return {
         "strict": (
             problem.solve(tw.minimize, gtol=GTOL, max_evals=EVALUATIONS),
@@ -113,7 +123,8 @@ def report(half, by_name):
         )
         for name, result, (is_ours, _) in zip(by_name, results, unearned, strict=True):
             if is_ours:
-                print(f"\n{name}: {result[setting][0]}, where SciPy has {result[setting][1].fun}")
+                ours, peer = result[setting]
+                print(f"\n{name}: {ours.fun}, where SciPy has {peer.fun}. {ours.message}")
 
     def reaches(result, outcome):
         best = np.nanmin([o.fun for pair in result.values() for o in pair])
@@ -126,6 +137,8 @@ def report(half, by_name):
         lambda _, outcome: outcome.gradient <= GTOL,
     )
     compare("CUTEst with default settings", "default", reaches)
+    falling = [name for name, r in by_name.items() if r["default"][0].fall_left > REACHED]
+    print(f"\nSuccesses from which SciPy still falls: {', '.join(falling) or 'none'}")
 
 
 def main():

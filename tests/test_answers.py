@@ -48,7 +48,7 @@ def linear(columns, y):
 def test_units_and_origins_change_neither_verdict_nor_answer(seed, jac):
     plain, changed = (units.solve(seed, "plain", each, bool(jac)) for each in (False, True))
     assert units.verdict(plain, "plain") == units.verdict(changed, "plain") == "right"
-    assert changed.result.nfev <= 3 * plain.result.nfev
+    assert changed.result.nfev <= 2 * plain.result.nfev
 
 
 @both
@@ -56,6 +56,40 @@ def test_units_and_origins_change_neither_verdict_nor_answer(seed, jac):
 def test_no_twist_gives_a_false_success(twist, jac):
     verdicts = [units.verdict(units.solve(k, twist, True, bool(jac)), twist) for k in range(8)]
     assert verdicts == ["right"] * 8
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        *(149, 248, 1940, 2372, 5891, 10283),  # a kink that passes for a steep curvature
+        *(299, 1847),  # a soft direction whose curvature differences take to be negative
+        *(3819, 12009),  # noise that passes for the curvature of a variable
+        *(602, 827, 6227),  # an endless valley that is narrower than the rounding of x
+        *(891, 5571),  # differences whose steps are too long
+        *(14233, 17113),  # one stair of a rounded function
+        2355,  # searches that creep
+    ],
+)
+def test_what_may_pass_for_a_minimum(seed):
+    twist = units.TWISTS[seed % len(units.TWISTS)]
+    outcome = units.solve(seed, twist, has_gradient=seed % 2 == 0)
+    assert units.verdict(outcome, twist) == "right"
+    assert outcome.result.nfev < 5000
+
+
+@both
+@pytest.mark.parametrize("size", [2, 30])
+def test_a_level_floor_and_a_high_power_are_no_kinks(size, jac):
+    mixing = np.eye(size) + 0.3 * np.eye(size, k=1)
+
+    def penalty(x, power, least):
+        excess = np.maximum(mixing @ x - 1, least)
+        return (excess**power).sum(), power * excess ** (power - 1) @ mixing
+
+    for shape in ((2, 0), (8, -np.inf))[: 1 + (size == 2)]:
+        result = solve(lambda x, s=shape: penalty(x, *s), np.linspace(2, 3, size), jac)
+        assert result.success, result
+        assert result.fun < 1e-20
 
 
 @pytest.mark.parametrize("model", physical.TUNED.values(), ids=physical.TUNED)
@@ -283,12 +317,13 @@ class TestNoise:
         data = curves(truth, rtol=1e-9) + np.random.default_rng(0).normal(0, 0.3, (2, 60))
 
         def chi2(p):
-            assert p.min() > 0, "a negative rate can keep the solver busy for hours"
-            return ((curves(p) - data) ** 2).sum() / 0.09
+            # A negative rate can keep the solver busy for hours.
+            return ((curves(p) - data) ** 2).sum() / 0.09 if p.min() > 0 else np.inf
 
         result = tw.minimize(chi2, truth * [1.1, 0.9, 1.1, 1.05])
         best = scipy.optimize.minimize(chi2, result.x, method="Nelder-Mead").fun
         assert result.fun < best + 0.1 if result.success else result.reason == "stalled", result
+        assert result.nfev < 2000
 
     @pytest.mark.parametrize("seed", range(10))
     @pytest.mark.parametrize("spoil", ["rounded", "noisy"])
@@ -313,6 +348,7 @@ def test_least_absolute_deviations(seed, jac):
     least = -scipy.optimize.linprog(-y, A_eq=table.T, b_eq=[0, 0], bounds=(-1, 1)).fun
     result = solve(lambda p: (abs(r := table @ p - y).sum(), np.sign(r) @ table), [0, 0], jac)
     assert result.fun < least + 1e-6 if result.success else "kink" in result.message, result
+    assert result.nfev < 1500
 
 
 @pytest.mark.parametrize("size", [1, 3, 2000])

@@ -83,11 +83,11 @@ class TestBeforeTheCompilerHasEnded:
         np.testing.assert_equal(stepped(method, dtype), compiled)
 
     @pytest.mark.parametrize("dtype", ["f4", "f8"])
-    @pytest.mark.parametrize("size", [5, 300, 40_000])
+    @pytest.mark.parametrize("size", [1, 5, 40, 300, 40_000])
     def test_searches_have_the_same_bits(self, size, dtype, uncompiled):
         sides = tw.Bounds(-np.linspace(0.1, 2, size), 0.7)
         runs = [("lbfgs", None), ("lbfgs", (-0.5, 0.7)), (tw.LBFGS(3), sides)]
-        runs += [("bfgs", None)] * (size < 1000)
+        runs += [("bfgs", None), ("bfgs", sides)] * (size < 1000)
         compiled = [searched(size, dtype, *run) for run in runs]
         uncompiled()
         np.testing.assert_equal([searched(size, dtype, *run) for run in runs], compiled)
@@ -98,7 +98,7 @@ class TestBeforeTheCompilerHasEnded:
             return tw.minimize(rosenbrock, start, jac=True, bounds=(-1, 0.8), max_steps=9, **more)
 
         def end_compiling(run):
-            threads.append(run._solver._space._state.threads)
+            threads.append(run._solver.space._state.threads)
             if run.step == 4:
                 monkeypatch.undo()
 

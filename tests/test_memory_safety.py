@@ -1,7 +1,7 @@
 """The kernels write through raw addresses. Whatever they are offered, the result is right or an
 error comes first, and no byte beside an array changes."""
 
-import contextlib
+import collections
 import copy
 import tempfile
 from pathlib import Path
@@ -143,37 +143,42 @@ def test_minimize_takes_any_layout_and_changes_none_of_its_inputs(data, method, 
 def tampered(state):
     """Each place in turn, with each of some wrong values."""
     for key, value in list(state.items()):
+        if key == "format":  # the file's own, which has been checked
+            continue
         wrong = [None, -1, 2**40, 2**70, np.nan, "text", [], {}, np.ones(50_000)]
         if isinstance(value, np.ndarray):
             wrong += [value[:-1], value[..., :-1], value.astype("i1") + 77, value * np.nan, -value]
         for state[key] in wrong:
             yield
         state[key] = value
-        if isinstance(value, dict):
+        if isinstance(value, dict) and key != "user":  # whose meaning only a callback knows
             yield from tampered(value)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", [*RUNS, "optimizer"])
-def test_a_forged_checkpoint_is_refused_or_harmless(name, tmp_path, monkeypatch):
-    tw.minimize(rosenbrock, np.zeros(5000), jac=True, bounds=(0, 0.5), max_steps=2)  # compiles
-    state = tw.read_checkpoint(STORED / f"checkpoint-1-{name}.safetensors")
-    (path := tmp_path / "forged").touch()
+@pytest.mark.parametrize("is_old", [True, False])
+def test_a_forged_checkpoint_is_refused_or_harmless(name, is_old, tmp_path, monkeypatch):
+    def go_on(steps):
+        if name == "optimizer":
+            made = optimizer()
+            if path.exists():
+                made.load(path)
+            stepped(made, np.random.default_rng(0), 3)
+            return made.save(path)
+        given = {"fun": rosenbrock, "jac": True, "max_steps": steps, "max_evals": 200} | RUNS[name]
+        assert tw.minimize(**given, checkpoint=path).x.shape == (3,)
+
+    path = tmp_path / "forged"
+    go_on(10)
+    state = tw.read_checkpoint(STORED / f"checkpoint-1-{name}.safetensors" if is_old else path)
     monkeypatch.setattr(file, "read_checkpoint", lambda _: copy.deepcopy(state))
     monkeypatch.setattr(file, "write", lambda *_: None)
-    outcomes = []
+    outcomes = collections.Counter()
     for _ in tampered(state):
-        outcomes.append("refused")
-        # A wrong number that passes for a right one may still fail as any Python code does.
-        with contextlib.suppress(ValueError, TypeError, LookupError, ArithmeticError):
-            if name == "optimizer":
-                (loaded := optimizer()).load(path)
-                stepped(loaded, np.random.default_rng(0), 2)
-            else:
-                given = {"fun": rosenbrock, "jac": True, "max_steps": 13, "max_evals": 200} | RUNS[
-                    name
-                ]
-                assert tw.minimize(**given, checkpoint=path).x.shape == (3,)
-            outcomes[-1] = "harmless"
-    assert outcomes.count("refused") > len(outcomes) / 3
-    assert "harmless" in outcomes
+        try:
+            go_on(13)
+            outcomes["harmless"] += 1
+        except tw.CheckpointError:
+            outcomes["refused"] += 1
+    assert min(outcomes["refused"], outcomes["harmless"]) > outcomes.total() / 10

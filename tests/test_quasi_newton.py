@@ -100,10 +100,13 @@ class TestNoFalseSuccess:
         assert result.x == pytest.approx([1, 1], abs=1e-2)
 
     def test_the_floor_of_the_valley_far_from_the_minimum(self, method):
-        starts = np.random.default_rng(0).uniform(-1e6, 1e6, (20, 2))
-        for start in [(1e3, 1e5), (1e6, 1e6), *starts]:
-            result = tw.minimize(rosenbrock, start, method, jac=True, max_steps=60)
-            assert not result.success or result.fun < 1e-8, (start, result)
+        starts = np.random.default_rng(0).uniform(-1e3, 1e3, (5, 2))
+        for start in [(1e3, 1e5), *starts]:
+            result = tw.minimize(rosenbrock, start, method, jac=True)
+            assert result.success, (start, result)
+            assert result.fun < 1e-8, (start, result)
+        for start in starts * 1e3:  # from where the way is too long
+            assert not tw.minimize(rosenbrock, start, method, jac=True, max_steps=200).success
 
     def test_a_narrow_valley(self, method):
         fun, _ = quadratic(6, condition=1e10)

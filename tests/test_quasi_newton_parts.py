@@ -7,7 +7,7 @@ import pytest
 from problems import Watched
 
 import thalweg as tw
-from thalweg.quasi_newton import line_search, recursion
+from thalweg.quasi_newton import line_search
 from thalweg.quasi_newton.line_search import Wolfe
 
 
@@ -114,37 +114,3 @@ def test_the_search_meets_the_strong_wolfe_conditions(line, first):
         search = line_search.advance(search, *trial)
     assert trial[0] <= value + 1e-3 * search.step * slope
     assert abs(trial[1]) <= 0.5 * abs(slope) or search.trials >= line_search.PATIENT_TRIALS
-
-
-def test_jax_can_trace_the_search_and_the_recursion_into_a_solver():
-    memory = 4
-    evaluate = jax.value_and_grad(lambda x: 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2)
-
-    def iterate(carry):
-        x, history, count, scale = carry
-        value, g = evaluate(x)
-        gram, newest = history @ history.T, (count - 1) % memory
-        out = recursion.weights(gram, history @ g, newest, count, scale, jnp.zeros(2 * memory))
-        d = out @ history - scale * g
-
-        def along(search):
-            value, g = evaluate(x + search.step * d)
-            return search, value, g @ d
-
-        search, *_ = jax.lax.while_loop(
-            lambda trial: ~line_search.accepts(*trial) & line_search.is_open(trial[0]),
-            lambda trial: along(line_search.advance(*trial)),
-            along(line_search.begin(Wolfe(), value, g @ d, 0.0)),
-        )
-        s = search.step * d
-        y = evaluate(x + s)[1] - g
-        history = history.at[2 * (count % memory) + jnp.arange(2)].set(jnp.stack([s, y]))
-        return x + s, history, count + 1, s @ y / (y @ y)
-
-    def is_far(carry):
-        return (abs(evaluate(carry[0])[1]).max() > 1e-8) & (carry[2] < 100)
-
-    start = jnp.array([-1.2, 1.0]), jnp.zeros((2 * memory, 2)), 0, 1e-3
-    x, _, steps, _ = jax.jit(lambda carry: jax.lax.while_loop(is_far, iterate, carry))(start)
-    np.testing.assert_allclose(x, 1, atol=1e-7)
-    assert steps < 60

@@ -22,9 +22,11 @@ class Later:
 
 
 class Resumable:
-    """`_kept` names attributes that are numbers, arrays or None; `_parts`, others of this kind."""
+    """`_kept` names attributes that are numbers, arrays or None; `_parts`, others of this kind.
+    Of the numbers, only the `_signed` may be negative."""
 
     _kept: ClassVar[str] = ""
+    _signed: ClassVar[str] = ""
     _parts: ClassVar[tuple[str, ...]] = ()
 
     def snapshot(self) -> Snapshot:
@@ -36,7 +38,7 @@ class Resumable:
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         """Into an object that was made as the saved one was."""
-        put_back(self, self._kept, saved)
+        put_back(self, self._kept, saved, self._signed)
         for name in self._parts:
             if (part := getattr(self, name)) is not None and name.lstrip("_") in saved:
                 part.restore(saved[name.lstrip("_")])
@@ -47,15 +49,19 @@ def take(owner: Any, names: str) -> Snapshot:
     return dict(zip(keys, read(owner)))  # noqa: B905 (`read` gives one more)
 
 
-def put_back(owner: Any, names: str, saved: Mapping[str, Any]) -> None:
+def put_back(owner: Any, names: str, saved: Mapping[str, Any], signed: str | None = None) -> None:
+    """If the `signed` are named, no other number may be negative."""
     for name in names.split():
         key, present = name.lstrip("_"), getattr(owner, name)
         if present is None or saved[key] is None:
             continue
         if getattr(present, "ndim", 0):
             fill(present, saved[key], key)
-        else:
-            setattr(owner, name, type(present)(saved[key]))
+            continue
+        value = type(present)(saved[key])
+        if signed is not None and value < 0 and name not in signed.split():
+            raise ValueError(f"the saved {key} is negative")
+        setattr(owner, name, value)
 
 
 def fill(array: Any, saved: Any, name: str) -> Any:

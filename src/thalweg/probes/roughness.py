@@ -40,7 +40,7 @@ def roughness(site: Site, step: Vector) -> Asking[Roughness]:
     Noise and jumps leave as much at both. What a kink leaves shrinks with the spacing or vanishes,
     and a smooth function leaves only rounding.
     """
-    offsets, grain = _OFFSETS, site.eps * np.abs(site.x)
+    grain = site.eps * np.abs(site.x)
     step = np.where(step == 0, 0, np.copysign(np.maximum(np.abs(step), _ULPS * grain), step))
     if box := site.box:
         step = np.where(
@@ -48,23 +48,28 @@ def roughness(site: Site, step: Vector) -> Asking[Roughness]:
         )
     if not step.any():
         return Roughness()
-    points = [(site.x + t * step).astype(site.x.dtype) for t in (*offsets, *offsets / _FINER)]
-    rises = np.array([value - site.value for value, _ in (yield Request(points, len(points)))])
-    if not np.isfinite(rises).all():
+    coarse, rises = yield from _misfit(site, step)
+    if not coarse > 2 * site.noise:
         return Roughness()
-    basis = np.vander(np.r_[0, offsets], 5)
-    table = np.r_[np.zeros((1, 2)), rises.reshape(2, -1).T]
-    left = table - basis @ np.linalg.lstsq(basis, table)[0]
-    coarse, fine = (math.hypot(*column) / math.sqrt(len(basis) - 5) for column in left.T)
-    if coarse <= 2 * site.noise:
-        return Roughness()
-    if coarse < 6 * fine or len(set(table[:, 1])) <= 2:  # a staircase has few levels
+    fine, fine_rises = yield from _misfit(site, step / _FINER)
+    if coarse < 6 * fine or len({0.0, *fine_rises}) <= 2:  # a staircase has few levels
         return Roughness(noise=coarse)
     share = max(1e-3, 3 * np.max(grain / np.abs(np.where(step == 0, math.inf, step))))
     largest, halfway = np.abs(rises).max(), np.abs(rises[2:8]).max()
     if coarse <= share * largest:
         return Roughness(noise=fine)
     return Roughness(is_kink=bool(largest <= 8 * halfway))  # a high power grows faster
+
+
+def _misfit(site: Site, step: Vector) -> Asking[tuple[float, Vector]]:
+    """What a quartic leaves of each value along a step, or 0 unless all are finite; and them."""
+    points = [(site.x + t * step).astype(site.x.dtype) for t in _OFFSETS]
+    rises = np.array([value - site.value for value, _ in (yield Request(points, len(points)))])
+    if not np.isfinite(rises).all():
+        return 0.0, rises
+    basis, table = np.vander(np.append(0, _OFFSETS), 5), np.append(0, rises)
+    left = table - basis @ np.linalg.lstsq(basis, table)[0]
+    return math.hypot(*left) / math.sqrt(len(basis) - 5), rises
 
 
 def cross_check(site: Site, g: Vector, step: Vector) -> Asking[tuple[float, bool]]:

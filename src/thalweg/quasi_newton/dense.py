@@ -116,6 +116,7 @@ class Dense(Vectors):
         model, arrays = self._model, self._arrays
         model.count, model.is_known = COUNT("count", saved["count"]), saved["inverse"] is not None
         snapshot.fill(arrays["pairs"][: model.count], saved["history"], "history")
+        self._is_reviewing &= 0 <= model.count < KEPT  # a review reads that many pairs
         for name in ("widths", "inverse")[: 1 + model.is_known]:
             snapshot.fill(arrays[name], saved[name], name)
 

@@ -151,7 +151,7 @@ class Vectors(snapshot.Resumable, ABC):
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         super().restore(saved)
-        snapshot.put_back(self._state, "first_scale", saved)
+        snapshot.put_back(self._state, "first_scale", saved, signed="")
         if saved.get("slope") is not None:
             self._state.slope, self._is_aimed = saved["slope"], True
 

@@ -19,7 +19,7 @@ from thalweg.kernels.memory import Vector
 from thalweg.run.migration import method_text
 from thalweg.run.objective import Objective
 from thalweg.run.user_state import copied, require_storable
-from thalweg.settings import NON_NEGATIVE, Settings, setting
+from thalweg.settings import COUNT, NON_NEGATIVE, Settings, setting
 from thalweg.snapshot import Snapshot, resolved
 from thalweg.storage import file
 from thalweg.storage.schedule_values import ScheduleValues
@@ -78,7 +78,8 @@ class Keeper:
             old_method = {"method": method_text(made_for["method"])} if is_old else {}
             file.require_same(self.path, self.saved, self._made_for | old_method)
             schedules.require_same(self.path, self.saved, self.saved.get("step"))
-            self._origin = self.saved.get("origin", self._origin)
+            with file.blaming(self.path):
+                self._origin = COUNT("origin", self.saved.get("origin", self._origin))
 
     @property
     def has_news(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from thalweg.quasi_newton.limited import InverseHessian
-from thalweg.snapshot import put_back
+from thalweg.snapshot import fill, put_back
 from thalweg.solver.base import Solver
 from thalweg.solver.descent import Descent
 from thalweg.solver.quasi_newton import QuasiNewton
@@ -27,7 +27,7 @@ def restore(at: Solver, saved: Mapping[str, Any]) -> None:
     """Into a solver that has just begun at the saved point."""
     assert isinstance(at, Descent | QuasiNewton)
     landscape, old = at.landscape, saved["objective"]
-    put_back(landscape, "eps _noise _noisy", old)
+    put_back(landscape, "eps _noise _noisy", old, signed="")
     if "history" in saved and len(rows := saved["history"]["rows"]):
         landscape.start_from(float(rows[0, 1]))
     if landscape.differences:
@@ -41,16 +41,18 @@ def restore(at: Solver, saved: Mapping[str, Any]) -> None:
 
 
 def _restore_search(at: QuasiNewton, saved: Mapping[str, Any]) -> None:
-    put_back(at, "fun lr", saved)
+    put_back(at, "fun lr", saved, signed="fun")
     at.has_scales, space, model = True, at.space, saved["space"]
+    square = (at.landscape.size,) * 2
     if "inverse" in model:
         if model["inverse"]["is_known"]:
-            space.assume(model["inverse"]["matrix"])
+            space.assume(fill(np.empty(square), model["inverse"]["matrix"], "matrix"))
     elif space.is_dense:  # the default now keeps more than those ten steps
         if model["count"]:
             gram = model["gram"] + (0 if model.get("fixed_gram") is None else model["fixed_gram"])
             ring = model["newest"], model["count"], model["scale"]
-            space.assume(np.asarray(InverseHessian(model["history"], gram, *ring), float))
+            inverse = InverseHessian(model["history"], gram, *ring).todense()
+            space.assume(fill(np.empty(square), inverse, "history"))
     elif len(model["gram"]) == len(space.snapshot()["gram"]):
         space.restore(model)
     elif model["count"]:

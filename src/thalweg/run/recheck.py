@@ -62,6 +62,7 @@ def _neighbour(objective: Objective, x: Vector) -> Vector:
 
 def revise(objective: Objective, at: Solver) -> bool:
     """Go on from the objective's present value and gradient. False if they are not finite."""
+    objective.landscape.allow_for(0.0, at.fun)  # the change itself may have passed for noise
     with objective.off_the_books():
         fun, jac = objective.evaluate(at.x)
     if not is_usable((fun, jac)):

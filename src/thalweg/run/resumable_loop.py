@@ -26,7 +26,8 @@ _COUNTS = "step", "stage", "stage_start", "nfev", "njev"
 class ResumableLoop(Loop):
     def __init__(self, keeper: Keeper, *rest: Any) -> None:
         super().__init__(*rest)
-        self._keeper, self._is_revised = keeper, False
+        self._keeper, self._is_revised, self._was_finished = keeper, False, False
+        self._seal_found: Sighting | None = None
 
     def _carry_out(self, legs: Sequence[Leg]) -> Ending:
         keeper = self._keeper
@@ -34,7 +35,7 @@ class ResumableLoop(Loop):
             ending = super()._carry_out(legs)
             if keeper.saved and not keeper.has_news:
                 ending = self._confirmed(keeper.saved, ending, legs)
-            was_open = keeper.saved and not keeper.saved["finished"] and not self._is_revised
+            was_open = keeper.saved and not (self._was_finished or self._is_revised)
             finished = self._seal() if keeper.has_news or was_open else None
         except BaseException as error:
             if keeper.has_news and not self._interrupts.was_forced:
@@ -56,7 +57,7 @@ class ResumableLoop(Loop):
         # At step 0 no callback had seen the objective's generator, so it must draw as it did then.
         if is_elsewhere or (not self._step and self._callbacks):
             now = sight(self._objective, at.x)
-        is_suspect = is_elsewhere and now and self._is_other_data(now, saved, at)
+        is_suspect = is_elsewhere and now and self._is_other_data(now, at)
         self._observe(at)
         # A callback that changes the objective is choosing its batches.
         if now and is_suspect and (not self._callbacks or now.equals(sight(self._objective, at.x))):
@@ -107,6 +108,9 @@ class ResumableLoop(Loop):
         self._step, run._stage, self._stage_start, objective.nfev, objective.njev = counts
         self._started -= FINITE("time", saved["time"])
         run._user.update(saved["user"])
+        self._was_finished = saved["finished"] is not None
+        if self._was_finished and (seal := saved["finished"]["sighting"]) is not None:
+            self._seal_found = Sighting(FINITE("the last value", seal[0]), seal[1])
         self._history.restore(saved["history"])
         for part, name in ((self._trace, "trace"), (self._hints.kept, "front_end")):
             if part and saved[name]:
@@ -122,18 +126,14 @@ class ResumableLoop(Loop):
             at.restore(saved)
             objective.restore(saved["objective"])
         run._solver = at
-        for name in saved.keys() - {"step", "fun", "jac", "finished"}:
+        for name in saved.keys() - {"step", "fun", "jac"}:
             del saved[name]  # a second copy of the state
         return at
 
-    def _is_other_data(self, now: Sighting, saved: dict[str, Any], at: Solver) -> bool:
+    def _is_other_data(self, now: Sighting, at: Solver) -> bool:
         """Whether the objective gives another value at the saved point, and the same one twice."""
-        with blaming(self._keeper.path):
-            sealed = saved["finished"] and saved["finished"]["sighting"]
-            values, eps = (
-                (at.fun, float(sealed[0]) if sealed else at.fun),
-                self._objective.landscape.eps,
-            )
+        sealed, eps = self._seal_found, self._objective.landscape.eps
+        values = at.fun, sealed.fun if sealed else at.fun
         if self._callbacks and at.has_rate and not sealed:
             return False  # the saved value may be that of a batch that is now gone
         floor = eps * abs(self._history.first_value(at.fun))
@@ -162,12 +162,10 @@ class ResumableLoop(Loop):
 
     def _confirmed(self, saved: dict[str, Any], ending: Ending, legs: Sequence[Leg]) -> Ending:
         """For a resumed run that has ended where it was saved, on values from the file."""
-        at, objective, finished = self._run._solver, self._objective, saved["finished"]
-        if ending.reason in _CUT_SHORT and not finished:
+        at, objective = self._run._solver, self._objective
+        if ending.reason in _CUT_SHORT and not self._was_finished:
             return ending
-        with blaming(self._keeper.path):
-            sealed = finished and finished["sighting"]
-            then = Sighting(*sealed) if sealed else as_known(objective, saved["fun"], saved["jac"])
+        then = self._seal_found or as_known(objective, saved["fun"], saved["jac"])
         now = sight(objective, at.x)
         if not then.equals(now):
             if ending.reason not in _CUT_SHORT:

@@ -26,6 +26,7 @@ class Descent(Solver):
     """`engine` has the rule, its dials and the count of steps."""
 
     _kept = "fun lr grad_norm _settled _unexplained _still _tiny_fall _next_note probe_below _level"
+    _signed = "fun probe_below"
     _parts = "_trend", "_test", "landscape"
 
     def __init__(

@@ -20,6 +20,7 @@ class Landscape(Resumable):
     """All stages of a run share one. `differences` is None if the user supplies the gradient."""
 
     _kept = "eps _noise _noisy _highest start_sample"
+    _signed = "_highest"
     _parts = ("differences",)
 
     def __init__(self, start: Vector, box: Box | None, differences: Differences | None) -> None:
@@ -90,7 +91,7 @@ class Landscape(Resumable):
         spread, grain, narrowing = 0.0, 0.0, 1.0
         if differences := self.differences:
             spread = float(np.einsum("i,i,i", differences.curvatures, x, x))
-            spread = spread if spread < math.inf else 0.0
+            spread = spread if 0 < spread < math.inf else 0.0
             grain, narrowing = differences.grain, differences.narrowing
         # A sum of squares is also off by its residuals times the rounding of its data.
         of_data = min(math.sqrt(spread * size), size * (1 if eps == SINGLE else 100))

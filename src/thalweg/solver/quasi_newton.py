@@ -41,6 +41,7 @@ class QuasiNewton(Solver):
         "fun lr steps expected has_scales _unexplained _hard_searches _best_fun _best_grad_norm "
         "_idle _probe_below _trusted_until _next_review _surveys _stride _oddities"
     )
+    _signed = "fun expected _best_fun _probe_below _trusted_until"
     _parts = "recovery", "_test", "landscape"
     has_rate = False
 
@@ -122,7 +123,9 @@ class QuasiNewton(Solver):
             yield from self._find_scales()
         elif self.steps >= self._next_review and not space.is_dense:
             yield from self._review_scales()
-        patience = (3 if self._is_exact and self._test.is_relative else 20) << recovery.retries
+        patience = (3 if self._is_exact and self._test.is_relative else 20) << min(
+            recovery.retries, 9
+        )
         is_stuck = self._idle >= patience or self._hard_searches >= _HARD_SEARCHES
         failure, stride = None, 0.0
         while True:
@@ -315,7 +318,7 @@ class QuasiNewton(Solver):
                 self._stride = math.inf
             is_near = finding.is_convex and finding.fall <= self._test.energy / 10
             if is_near and self.space.is_dense and not (is_stuck or finding.is_doubtful):
-                self._trusted_until = self.steps + 2  # they stay well inside what was probed
+                self._trusted_until = self.steps + 3  # they stay well inside what was probed
 
     def _reaches_a_bound(self, finding: Finding) -> bool:
         """An answer on a bound should be exactly there, however little that gains."""

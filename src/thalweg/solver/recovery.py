@@ -23,6 +23,7 @@ _RETRIES = 4
 
 class Recovery(Resumable):
     _kept = "first_fall retries troubles _noise _stuck_fun _stuck_grad_norm _kink_fun"
+    _signed = "_stuck_fun _kink_fun"
 
     def __init__(self, landscape: Landscape, test: Stationarity) -> None:
         self._landscape, self._test, self.first_fall = landscape, test, 0.0
@@ -73,7 +74,7 @@ class Recovery(Resumable):
         promise = -failure.slope / 2 if failure and failure.slope < 0 else at.expected
 
         finding = yield from at.examine(promise)
-        # A gtol is sought for as long as the gradient, which resolves more than the values, leads on.
+        # A gtol is sought while the gradient, which resolves more than the values, leads on.
         of_x = not (test.is_relative or failure or self.retries > 3)
         is_stuck = self.retries > 1 and test.is_within_rounding(finding, at.fun, of_x)
         if (test.is_relative or is_stuck) and (

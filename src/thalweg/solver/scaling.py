@@ -92,12 +92,16 @@ class Scaling:
 
         A stride is Σ cᵢ dᵢ² over the variables' curvatures. Returns that of the trial.
         """
-        space, differences = self._space, self._landscape.differences
-        assert differences is not None
+        space = self._space
         space.promise()  # which aims
         most = max(abs(value) + self._landscape.gain(value), _GROWTH**2 * stride)
-        wanted = float(np.einsum("i,i,i", differences.curvatures, space.d, space.d))
-        if not 0 < most < wanted < math.inf:
+        wanted = self._stride()
+        if not 0 < 1.1 * most < wanted < math.inf:  # a resumed run must not shorten it again
             return wanted
         space.aim_along(space.d * math.sqrt(most / wanted))
-        return most
+        return self._stride()
+
+    def _stride(self) -> float:
+        differences, d = self._landscape.differences, self._space.d
+        assert differences is not None
+        return float(np.einsum("i,i,i", differences.curvatures, d, d))

@@ -167,7 +167,7 @@ class Stationarity(Resumable):
             return Ending(Status.CONSTANT)
         if finding.is_doubtful or not is_negligible:
             rough = yield from self.measure_roughness(at, finding)
-            # A kink passes for a steep curvature. On a level floor or in one variable it is a minimum.
+            # A kink passes for a steep curvature. A level floor, or one variable, hides nothing.
             if rough.is_kink and self._size > 1 and finding.fall:
                 return Ending(Status.KINK).adding(Remark.GRADIENT, grad_norm=at.grad_norm)
             if rough.noise and landscape.differences:

@@ -25,6 +25,7 @@ class Trend(Resumable):
     """
 
     _kept = "steps _window_end _first_fun _least_gradient _promised"
+    _signed = "_first_fun _promised"
     _least_gradient: float
     _promised: float
 

@@ -25,7 +25,8 @@ _SPARE_TURNS = 12
 def step_in_box(address: int) -> int:
     """From the model's `GRADIENT`, and the `LOW` and `HIGH` ends of a step: its `STEP` and `fall`.
 
-    Returns whether any bound was near. Each turn lowers the model, so if bounds change too often it may stop at any.
+    Returns whether any bound was near. Each turn lowers the model, so if bounds change too often it
+    may stop at any.
     """
     model = _model(address)
     size = model.size
