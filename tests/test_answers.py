@@ -442,3 +442,11 @@ class TestWorkers:
         )
         with pytest.raises(ValueError, match="workers must be"):
             tw.minimize(fun, ROSENBROCK_START, workers=0)
+
+
+def test_a_valley_that_narrows_for_ever_is_no_minimum():
+    """Two exponentials come ever closer to a parabola as they grow taller and slower."""
+    t = np.linspace(0, 1, 30)
+    fun = squares(lambda p: p[0] + p[1] * np.exp(-p[3] * t) + p[2] * np.exp(-p[4] * t) - t**2)
+    results = [solve(fun, [0, 1, -1, a, 2 * a], True) for a in (0.1, 0.3, 1)]
+    assert all(not result.success or result.fun < 1e-20 for result in results), results

@@ -84,7 +84,9 @@ def make_box(bounds: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Box |
         lower, upper = _round_inward(lower, upper, dtype)
     if lower.ndim or upper.ndim:
         lower, upper = (
-            np.require(side, dtype, "CA") if side.ndim else np.full(math.prod(shape), side, dtype)
+            np.require(side, dtype, ["C", "A"])
+            if side.ndim
+            else np.full(math.prod(shape), side, dtype)
             for side in (lower, upper)
         )
     return Box(np.asarray(lower, dtype), np.asarray(upper, dtype))

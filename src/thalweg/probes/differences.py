@@ -147,7 +147,7 @@ class Differences(Resumable):
         if box is not None and np.count_nonzero(there > box.upper):
             backward = (there > box.upper) & (x - box.lower > box.upper - x)
             there = box.clip(np.where(backward, x - steps, there))
-        return there.astype(x.dtype, copy=False)  # type: ignore[no-any-return]
+        return there.astype(x.dtype, copy=False)
 
     def _least_steps(self, x: Vector) -> Vector:
         step, relative = self._least

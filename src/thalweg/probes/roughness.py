@@ -28,7 +28,7 @@ class Roughness(NamedTuple):
 
 def mixture(size: int) -> Vector:
     """A unit vector that has much of every axis, in no pattern that a problem is likely to have."""
-    weights = np.cos(2.4 * np.arange(size))
+    weights: Vector = np.cos(2.4 * np.arange(size))
     weights += np.sign(weights)
     weights /= math.sqrt(weights @ weights)
     return weights

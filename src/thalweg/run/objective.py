@@ -94,7 +94,11 @@ class Objective(Resumable):
                 message = asking.send(message)
             except StopIteration as end:
                 return end.value  # type: ignore[no-any-return]
-            message = self._try(*message) if type(message) is Trial else self._measure(message)
+            if type(message) is Trial:
+                self._tolerated = self._tolerable if message.can_retreat else ()
+                message = self._evaluate(*message)
+            else:
+                message = self._measure(message)
 
     def step(self, asking: Asking[Ending | None]) -> Ending | None:
         """As `answer`. A step that fails where the objective raises does so with that error."""
@@ -113,7 +117,7 @@ class Objective(Resumable):
         """The value and the gradient at a point from which a run starts, so that errors propagate.
         `copy` is a copy of x to give away, if one is at hand."""
         self._tolerated = ()
-        value, g = self._evaluate(x, x.copy() if copy is None else copy, math.inf, False)
+        value, g = self._evaluate(x, x.copy() if copy is None else copy, math.inf, True)
         if with_differences and self.landscape.differences and math.isfinite(value):
             g = self.answer(self.landscape.gradient(x, value))
         return value, g
@@ -139,10 +143,6 @@ class Objective(Resumable):
             self.nfev, self.njev, self.max_evals, self.deadline, self.errors = books
             self.landscape.eps = eps
 
-    def _try(self, x: Any, copy: Any, ceiling: float, can_retreat: bool) -> Answer:
-        self._tolerated = self._tolerable if can_retreat else ()
-        return self._evaluate(x, copy, ceiling, not can_retreat)
-
     def _measure(self, request: Request) -> list[Answer]:
         self._tolerated, most = self._tolerable, self.max_evals
         if not self.limits_probes:
@@ -158,13 +158,13 @@ class Objective(Resumable):
         finally:
             self.max_evals = most
 
-    def _evaluate(self, x: Any, copy: Any, ceiling: float, lent: bool) -> Answer:
-        """A gradient that is `lent` may be the user's own array. A front end's own vectors, which
-        are not NumPy's, go to its function and come back unchecked."""
+    def _evaluate(self, x: Any, copy: Any, ceiling: float, is_kept: bool) -> Answer:
+        """Unless it `is_kept`, the gradient may be the user's own array. A front end's own vectors,
+        which are not NumPy's, go to its function and come back unchecked."""
         if not self._returns_pair:
             value = self._value(copy)
             is_wanted = self._jac and -math.inf < value <= ceiling
-            return value, self._gradient(x, lent) if is_wanted else None
+            return value, self._gradient(x, is_kept) if is_wanted else None
         pair, is_own = self._call(copy), type(x) is not np.ndarray
         if type(pair) is not tuple or len(pair) != 2:
             if pair is _RAISED:
@@ -172,13 +172,13 @@ class Objective(Resumable):
             _require_pair(pair)
         value, g = pair
         self._njev += 1
-        return self._number(value), g if is_own else self._vector(g, lent)
+        return self._number(value), g if is_own else self._vector(g, is_kept)
 
     def _at_spare(self, x: Vector) -> Answer:
         """For an x that the solver has no more use for."""
         if not np.isfinite(x).all():
             return math.nan, None
-        value, g = self._evaluate(x, x if self._returns_pair else x.copy(), math.inf, True)
+        value, g = self._evaluate(x, x if self._returns_pair else x.copy(), math.inf, False)
         del x  # so that the copy can take its memory
         return value, None if g is None else g.copy()
 
@@ -188,7 +188,7 @@ class Objective(Resumable):
             return math.nan
         return self._number(value[0] if self._returns_pair else value)
 
-    def _gradient(self, x: Vector, lent: bool) -> Vector:
+    def _gradient(self, x: Vector, is_kept: bool) -> Vector:
         assert self._jac is not None
         try:
             given = self._jac(self.variables.shaped(x.copy()), *self._args)
@@ -196,7 +196,7 @@ class Objective(Resumable):
             self._note(error)
             return np.full_like(x, math.nan)
         self._njev += 1
-        return self._vector(given, lent)
+        return self._vector(given, is_kept)
 
     def _call(self, copy: Vector) -> Any:
         if self.nfev >= self.max_evals:
@@ -246,10 +246,10 @@ class Objective(Resumable):
             )
         return float(array.item())
 
-    def _vector(self, g: Any, lent: bool) -> Vector:
+    def _vector(self, g: Any, is_kept: bool) -> Vector:
         if type(g) is not np.ndarray or (g.dtype, g.shape) != self._plain:
             return self.variables.gradient(g)
-        return g if (lent or self._is_tidy) and g.flags.carray else g.copy()
+        return g if (self._is_tidy or not is_kept) and g.flags.carray else g.copy()
 
 
 def _require_pair(pair: Any) -> None:

@@ -44,6 +44,7 @@ class Status(IntEnum):
     KINK = auto()
     NOISY = auto()
     PLATEAU = auto()
+    NARROW = auto()
     ENDLESS = auto()
     WRONG_GRADIENT = auto()
     STILL = auto()
@@ -116,6 +117,8 @@ _CAUSES: dict[Reason, dict[Status, str]] = {
         "more accurately, or supply its gradient.",
         Status.PLATEAU: "No step lowers the objective, which may have an edge or a plateau here. "
         "For an edge, set bounds; for a plateau, start elsewhere.",
+        Status.NARROW: "The objective was still falling along a valley that has become too narrow "
+        "to follow at this precision. It may have no minimum; try bounds, or another start.",
         Status.ENDLESS: _ENDLESS,
         Status.WRONG_GRADIENT: "The gradient does not match the function: along one line it gives "
         "a slope of {claimed:.3g}, where the function's is {seen:.3g}. thalweg.check_gradient "

@@ -105,7 +105,11 @@ class QuasiNewton(Solver):
         if not (test.is_relative or differences) or not test.has_slowed(self):
             return None
         promise = self._promise()
+        if not differences and test.is_far(self.fun, promise):
+            return None
         tolerance = self._tolerance(promise)
+        if not promise and self.grad_norm and self._is_exact:
+            self.recovery.lose_the_valley(self, tolerance)
         if differences and not differences.is_central:
             if promise > max(30 * self._scaling.forward_error(self._is_exact), tolerance):
                 return None
@@ -154,6 +158,8 @@ class QuasiNewton(Solver):
         inverse = finding.inverse
         is_whole = finding.is_convex and inverse is not None and inverse.diagonal().all()
         self._measured = inverse if is_whole else None
+        if finding.is_convex:
+            self.recovery.lost_above = math.inf
         return finding._replace(is_doubtful=True) if self.recovery.has_met_a_kink else finding
 
     def advised(self, ending: Ending) -> Ending:
@@ -213,8 +219,8 @@ class QuasiNewton(Solver):
         self.recovery.first_fall = self.recovery.first_fall or abs(gain) / max(self.lr, 1)
         # Over a short step, a gradient that is right accounts for the change of the value.
         self._unexplained = abs(unexplained) * (abs(unexplained) > 10 * noise + abs(fall) / 4)
-        self._oddities += 1e5 * noise < self._unexplained < 1e-3 * self.landscape.gain(self.fun)
-        differences = self.landscape.differences
+        if differences := self.landscape.differences:
+            self._oddities += 1e5 * noise < self._unexplained < 1e-3 * self.landscape.gain(self.fun)
         if trials >= PATIENT_TRIALS and (self._unexplained or self.lr < 1):
             self._hard_searches += 3 if differences else 1
         elif differences and self._unexplained and trials >= 3:
@@ -273,6 +279,8 @@ class QuasiNewton(Solver):
             return ending
         if endless := (yield from self.recovery.runs_off(self)):
             return endless
+        if self.fun > self.recovery.lost_above:
+            return self.recovery.stalled(self, Status.NARROW)
         if self._is_exact and self.landscape.differences and self._oddities >= _RIPPLES:
             self._keep_promise()
             site, gained = (

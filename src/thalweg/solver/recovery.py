@@ -22,8 +22,8 @@ _RETRIES = 4
 
 
 class Recovery(Resumable):
-    _kept = "first_fall retries troubles _noise _stuck_fun _stuck_grad_norm _kink_fun"
-    _signed = "_stuck_fun _kink_fun"
+    _kept = "first_fall retries troubles _noise _stuck_fun _stuck_grad_norm _kink_fun lost_above"
+    _signed = "_stuck_fun _kink_fun lost_above"
 
     def __init__(self, landscape: Landscape, test: Stationarity) -> None:
         self._landscape, self._test, self.first_fall = landscape, test, 0.0
@@ -41,6 +41,8 @@ class Recovery(Resumable):
         self._stuck_fun = self._stuck_grad_norm = math.inf
         self._kink_fun = math.inf
         """The value at the last kink, or infinity if there was none."""
+        self.lost_above = math.inf
+        """Above this value, a direction that probes find level is a valley that they cannot see."""
 
     @property
     def has_met_a_kink(self) -> bool:
@@ -96,6 +98,11 @@ class Recovery(Resumable):
             return ending
         has_missed = finding.lower is not None and failure and self.retries > 2
         return finding._replace(step=None) if has_missed else finding
+
+    def lose_the_valley(self, at: "QuasiNewton", tolerance: float) -> None:
+        """Rounding has ruined the model. After a long, steady fall, that is no sign of an end."""
+        if at.steps > 10 * self._landscape.size and 1e6 * tolerance < at.expected < math.inf:
+            self.lost_above = at.fun - 100 * at.expected
 
     def runs_off(self, at: "QuasiNewton") -> Asking[Ending | None]:
         """Far enough out, a valley that falls for ever is narrower than the rounding of x, and no

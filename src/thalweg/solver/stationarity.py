@@ -85,6 +85,11 @@ class Stationarity(Resumable):
             least = max(least, landscape.rounding(value) / 10)
         return max(min(wanted, resolved), least)
 
+    def is_far(self, value: float, fall: float) -> bool:
+        """A quick sign that a fall exceeds the `tolerance`, which spares most steps that."""
+        eps = self._landscape.eps
+        return fall > 1e-8 * self._landscape.gain(value) + eps * (abs(value) + self._size_of_x)
+
     @np.errstate(all="ignore")
     def extent(self, x: Vector, widths: Vector | float) -> Extent:
         """For curvatures of 1 / widths²."""
