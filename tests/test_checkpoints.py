@@ -262,8 +262,13 @@ def test_a_finished_run_costs_a_few_calls_and_says_if_it_began_elsewhere(path):
 
 def test_each_call_has_its_own_max_time(path, monkeypatch):
     clock = itertools.count()
-    for module in ("minimize", "objective", "loop", "resumable_loop"):
-        monkeypatch.setattr(f"thalweg.run.{module}.perf_counter", clock.__next__)
+    for module in (
+        "drivers.minimize",
+        "problem.objective",
+        "drivers.loop",
+        "drivers.resumable_loop",
+    ):
+        monkeypatch.setattr(f"thalweg.{module}.perf_counter", clock.__next__)
     given = {"x0": START, "method": "adam", "jac": True, "max_time": 100, "checkpoint": path}
     first, second = (tw.minimize(rosenbrock, **given) for _ in range(2))
     assert first.reason == second.reason == "max_time"

@@ -12,7 +12,10 @@ LAYERS = [
     "__init__",
     "view precompile",
     "torch jax scipy",
-    "run",
+    "drivers",
+    "charts",
+    "record",
+    "problem",
     "solver",
     "optimizer probes",
     "quasi_newton",
@@ -40,4 +43,4 @@ def test_no_part_imports_one_above_or_beside_it():
         part = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
         others = set(imports(file)) - {part}
         upward |= {(file.name, other) for other in others if DEPTH[other] <= DEPTH[part]}
-    assert upward == {("result.py", "view")}  # `Result.plot`, when it is called
+    assert not upward

@@ -10,7 +10,8 @@ import scipy.optimize
 from problems import ROSENBROCK_START, Watched, affine, bowl, distance_to, rosenbrock, value_only
 
 import thalweg as tw
-from thalweg.run import history, progress
+from thalweg.drivers import progress
+from thalweg.record import history
 
 METHODS = [tw.SGD(0.1, 0.3), tw.Adam(0.1), tw.LBFGS(10), tw.BFGS()]
 

@@ -13,7 +13,7 @@ from problems import distance_to, rosenbrock, value_only
 from resuming import Fault, Minibatches, assert_same, failing
 
 import thalweg as tw
-from thalweg.run import trace, user_state
+from thalweg.record import trace, user_state
 from thalweg.storage import file
 
 START = np.array([-1.2, 1.0])
@@ -75,11 +75,11 @@ def test_a_full_disk_loses_no_row(room, python):
     """Only the trace meets the limit, so the checkpoint gets ahead of it."""
     script = """
         import resource, numpy as np, thalweg as tw
-        from thalweg.run import history
+        from thalweg.record import history
         history.MAX_ROWS = 10
         run = dict(method="adam", jac=True, max_steps=1000, trace="trace", checkpoint="run")
         tw.minimize(lambda x: (x @ x, 2 * x), np.ones(2), **run | dict(max_steps=0))
-        from thalweg.run.trace_writer import TraceWriter
+        from thalweg.record.trace_writer import TraceWriter
         flush, most = TraceWriter.flush, resource.RLIM_INFINITY
         def limited(*given, **more):
             resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, most))

@@ -6,9 +6,9 @@ from scipy.optimize import rosen
 
 import thalweg as tw
 from thalweg.asking import Trial
+from thalweg.drivers.stages import begin_search
 from thalweg.probes.differences import Differences
-from thalweg.run.hints import Hints
-from thalweg.run.stages import begin_search
+from thalweg.problem.hints import Hints
 from thalweg.solver.base import Point
 from thalweg.solver.endings import Ending, Remark, Status
 from thalweg.solver.landscape import Landscape

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import thalweg as tw
-from thalweg.run import trace
+from thalweg.record import trace
 
 
 def bowl(x):

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import thalweg as tw
+from thalweg.charts.runs import thinned
 from thalweg.cli import main
 from thalweg.rules import RULES
-from thalweg.view.runs import thinned
 
 mpl.use("agg")
 

@@ -5,9 +5,17 @@ from typing import TYPE_CHECKING
 
 from thalweg import ops, schedules
 from thalweg.box import Bounds
+from thalweg.drivers.callbacks import ReduceOnPlateau, Run
+from thalweg.drivers.loop import result_so_far
+from thalweg.drivers.minimize import minimize
+from thalweg.drivers.result import Result
+from thalweg.drivers.stages import Stage
 from thalweg.kernels.team import get_num_threads, set_num_threads
 from thalweg.optimizer import Optimizer, SkippedStepWarning
+from thalweg.problem.gradient_check import GradientCheck, check_gradient
 from thalweg.quasi_newton import BFGS, LBFGS
+from thalweg.record.checkpoint import Checkpoint
+from thalweg.record.trace import read_trace
 from thalweg.rules import (
     SGD,
     Adadelta,
@@ -22,14 +30,6 @@ from thalweg.rules import (
     Rule,
     Scalar,
 )
-from thalweg.run.callbacks import ReduceOnPlateau, Run
-from thalweg.run.checkpoint import Checkpoint
-from thalweg.run.gradient_check import GradientCheck, check_gradient
-from thalweg.run.loop import result_so_far
-from thalweg.run.minimize import minimize
-from thalweg.run.result import Result
-from thalweg.run.stages import Stage
-from thalweg.run.trace import read_trace
 from thalweg.solver.endings import Reason
 from thalweg.storage.file import CheckpointError, read_checkpoint
 

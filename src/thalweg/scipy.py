@@ -13,12 +13,12 @@ from scipy.optimize import OptimizeResult, OptimizeWarning
 from scipy.sparse.linalg import LinearOperator
 
 from thalweg.box import Bounds
+from thalweg.drivers.callbacks import Run
+from thalweg.drivers.minimize import solve
+from thalweg.problem.hints import Hints
 from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.quasi_newton.limited import InverseHessian
 from thalweg.rules import Adam
-from thalweg.run.callbacks import Run
-from thalweg.run.hints import Hints
-from thalweg.run.minimize import solve
 from thalweg.settings import NON_NEGATIVE, Range
 from thalweg.solver.endings import Reason
 

@@ -6,11 +6,11 @@ import jax
 import optax
 from optax import GradientTransformationExtraArgs as Transformation
 
+from thalweg.drivers.stages import checked_method
 from thalweg.jax.first_order import FirstOrder, RuleState, Tree
 from thalweg.jax.quasi_newton import Directions, Searches, TrialState
 from thalweg.quasi_newton import LBFGS
 from thalweg.rules import Rule
-from thalweg.run.stages import checked_method
 from thalweg.settings import POSITIVE, SWITCH
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from thalweg.drivers.minimize import Callback, solve
+from thalweg.drivers.result import Result
+from thalweg.drivers.stages import stages_of
 from thalweg.jax.problem import Problem
 from thalweg.jax.stages import Stages
+from thalweg.problem.hints import Hints
 from thalweg.quasi_newton import LBFGS
-from thalweg.run.checkpoint import Checkpoint
-from thalweg.run.hints import Hints
-from thalweg.run.minimize import Callback, solve
-from thalweg.run.result import Result
-from thalweg.run.stages import stages_of
+from thalweg.record.checkpoint import Checkpoint
 from thalweg.storage.file import FilePath
 
 

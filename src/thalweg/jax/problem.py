@@ -12,7 +12,7 @@ from jax import Array
 from thalweg.box import Bounds, joined
 from thalweg.jax.flat import Flat, named_leaves
 from thalweg.kernels.memory import Vector
-from thalweg.run.history import COLUMNS
+from thalweg.record.history import COLUMNS
 
 Tree = Any
 

@@ -17,8 +17,8 @@ from thalweg.jax.problem import Problem
 from thalweg.kernels.memory import Vector
 from thalweg.ops import clip
 from thalweg.optimizer.engine import Engine
+from thalweg.problem.objective import Exhausted, Objective
 from thalweg.rules import Rule
-from thalweg.run.objective import Exhausted, Objective
 from thalweg.snapshot import Later, Resumable, Snapshot, fill
 from thalweg.solver.base import Point
 from thalweg.solver.descent import Descent

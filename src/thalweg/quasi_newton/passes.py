@@ -95,7 +95,9 @@ class Passes:
 
         first, second = (self._tracer("x g d fixed width", sides=True) for _ in range(2))
         to_cauchy, onward = legs(first)
-        measure = first.program(peaks=[self._urge(first, first.load("x") + to_cauchy, onward)])
+        measure = first.program(
+            peaks=[self._inverse_reach(first, first.load("x") + to_cauchy, onward)]
+        )
         to_cauchy, onward = legs(second)
         d = self._inside(second, to_cauchy + second.setting("step") * onward)
         shorten = second.program({"d": d}, sums=[second.load("g") * d])
@@ -125,7 +127,7 @@ class Passes:
     def _reach(self) -> Program:
         """The inverse of the longest step along d that stays in the box."""
         t = self._tracer("x d", sides=True)
-        return t.program(peaks=[self._urge(t, t.load("x"), t.load("d"))])
+        return t.program(peaks=[self._inverse_reach(t, t.load("x"), t.load("d"))])
 
     def _place(self) -> Program:
         t = self._tracer("x d trial copy", sides=True, dtype=self.kind.dtype)
@@ -166,7 +168,7 @@ class Passes:
         g, held = t.load("g"), is_held(t.load("x"), t.load("g"), *self._sides(t))
         free = where(held, 0, self._scaled(t, g))
         rate = minimum(
-            self._urge(t, t.load("x"), -self._scaled(t, free)),
+            self._inverse_reach(t, t.load("x"), -self._scaled(t, free)),
             float(np.finfo(self.kind.dtype).max) / 2,
         )
         stores = {"d": free, "trial": where(held, math.inf, rate)}
@@ -200,7 +202,7 @@ class Passes:
         stretch = 1 + 4 * float(np.finfo(self.kind.dtype).eps)
         return clip(d, *((side - t.load("x")) * stretch for side in self._sides(t)))
 
-    def _urge(self, t: Tracer, x: Real, d: Real) -> Real:
+    def _inverse_reach(self, t: Tracer, x: Real, d: Real) -> Real:
         """The inverse of the step along d, from x, at which a variable meets a bound."""
         room = where(d < 0, *self._sides(t)) - x
         return where(d == 0, 0, abs(d / room))

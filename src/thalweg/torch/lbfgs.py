@@ -11,10 +11,10 @@ from torch.optim.optimizer import ParamsT
 
 from thalweg import quasi_newton
 from thalweg.box import make_box
-from thalweg.run import migration
-from thalweg.run.objective import Exhausted, Objective
-from thalweg.run.stages import begin_search
-from thalweg.run.variables import Variables
+from thalweg.drivers.stages import begin_search
+from thalweg.problem.objective import Exhausted, Objective
+from thalweg.problem.variables import Variables
+from thalweg.record import migration
 from thalweg.settings import COUNT, NON_NEGATIVE, POSITIVE_COUNT, Check, one_of
 from thalweg.snapshot import Snapshot
 from thalweg.solver.base import Point

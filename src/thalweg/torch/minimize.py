@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from thalweg.drivers.minimize import Callback, solve
+from thalweg.drivers.result import Result
 from thalweg.quasi_newton import LBFGS
-from thalweg.run.checkpoint import Checkpoint
-from thalweg.run.minimize import Callback, solve
-from thalweg.run.result import Result
+from thalweg.record.checkpoint import Checkpoint
 from thalweg.storage.file import FilePath
 from thalweg.torch.flat import Flat, checked_bounds
 from thalweg.torch.problem import Problem

@@ -12,11 +12,11 @@ from torch.nn.parallel import DistributedDataParallel
 from thalweg.box import Box
 from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
+from thalweg.problem.hints import Hints
 from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.quasi_newton.dense import revisits_for
 from thalweg.quasi_newton.space import Space
 from thalweg.quasi_newton.tensors import DenseTensors, LimitedMemoryTensors
-from thalweg.run.hints import Hints
 from thalweg.torch.flat import Flat
 from thalweg.torch.ranks import Spread, gathered
 from thalweg.torch.tensors import enlist, is_distributed

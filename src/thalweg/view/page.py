@@ -5,8 +5,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from thalweg.charts.figures import drawing
 from thalweg.storage.file import FilePath
-from thalweg.view.extras import drawing
 
 _MARK = b'<meta name="generator" content="Thalweg">'
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from thalweg.charts.runs import CLOCKS, TITLES, floor_of, named, panels, thinned
 from thalweg.storage.file import FilePath
 from thalweg.view.page import literal, write_page
-from thalweg.view.runs import CLOCKS, TITLES, floor_of, named, panels, thinned
 
 
 def write_playback(runs: Any, path: FilePath) -> None:

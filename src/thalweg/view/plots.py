@@ -6,48 +6,15 @@ from typing import Any
 import numpy as np
 
 from thalweg.box import make_box
-from thalweg.run.minimize import minimize
-from thalweg.run.objective import Objective
-from thalweg.run.variables import Variables
+from thalweg.charts.figures import as_text, new_figure
+from thalweg.drivers.minimize import minimize
+from thalweg.problem.objective import Objective
+from thalweg.problem.variables import Variables
 from thalweg.schedules import Hyper, value_at
-from thalweg.settings import POSITIVE_COUNT, one_of
-from thalweg.view.extras import drawing
-from thalweg.view.runs import CLOCKS, TITLES, floor_of, named, panels, thinned
+from thalweg.settings import POSITIVE_COUNT
 
 _GRID, _LEVELS = 120, 14
 _MOST_SCHEDULE_POINTS = 100_000
-
-
-def plot_runs(runs: Any, against: str = "step") -> Any:
-    """The loss, rate, largest gradient and recorded values of runs, in a panel each.
-
-    `runs` is a result or the path of a trace, a list of them, or a dict of them by name. `against`
-    is "step", "nfev" or "time".
-    """
-    clock, traces = one_of(*CLOCKS)("against", against), named(runs)
-    names, (floor, is_lowered) = panels(traces), floor_of(traces)
-    heights = [1 if name == "lr" else 2 for name in names]
-    figure, column = _figure(
-        len(names), sharex=True, height_ratios=heights, figsize=(7, sum(heights) + 1)
-    )
-    tables = [thinned(trace.columns) for trace in traces.values()]
-    for axes, name in zip(column, names, strict=True):
-        shift = floor if name == "fun" and is_lowered else 0
-        for i, table in enumerate(tables):
-            values = table.get(name, np.full(len(table[clock]), np.nan)) - shift
-            known = np.isfinite(values)
-            axes.plot(
-                table[clock][known], values[known], "o" if known.sum() == 1 else "-", color=f"C{i}"
-            )
-        shown = np.concatenate([line.get_ydata() for line in axes.lines])
-        positive = shown[shown > 0]
-        if (shown >= 0).all() and positive.size and positive.max() > 20 * positive.min():
-            axes.set_yscale("log", nonpositive="mask")
-        axes.set_ylabel("loss above the least" if shift else _text(TITLES.get(name, name)))
-    column[-1].set_xlabel(CLOCKS[clock])
-    if len(traces) > 1:
-        column[0].legend(column[0].lines, list(map(_text, traces)), frameon=False)
-    return figure
 
 
 def plot_schedule(schedule: Hyper | Mapping[str, Hyper], steps: int) -> Any:
@@ -55,12 +22,12 @@ def plot_schedule(schedule: Hyper | Mapping[str, Hyper], steps: int) -> Any:
     steps = POSITIVE_COUNT("steps", steps)
     schedules = schedule if isinstance(schedule, Mapping) else {"": schedule}
     at = np.linspace(0, steps, min(steps + 1, _MOST_SCHEDULE_POINTS)).round().astype(int).tolist()
-    figure, (axes,) = _figure(1, figsize=(7, 3))
+    figure, (axes,) = new_figure(1, figsize=(7, 3))
     for each in schedules.values():
         axes.plot(at, [float(value_at(each, step)) for step in at])
     axes.set(xlabel="step", ylabel="value")
     if isinstance(schedule, Mapping):
-        axes.legend(axes.lines, list(map(_text, schedules)), frameon=False)
+        axes.legend(axes.lines, list(map(as_text, schedules)), frameon=False)
     return figure
 
 
@@ -85,7 +52,7 @@ def plot_paths(fun: Callable[..., Any], x0: Any, methods: Any, **options: Any) -
     margin = 0.15 * np.maximum(high - low, 0.3 * (high - low).max() or 1)
     xs, ys = np.linspace(low - margin, high + margin, _GRID).T
 
-    figure, (axes,) = _figure(1, figsize=(6.5, 5))
+    figure, (axes,) = new_figure(1, figsize=(6.5, 5))
     heights = _heights(fun, xs, ys, options)
     # Evenly spaced levels would crowd on the walls, and leave the valley empty.
     shares = np.linspace(0.05, 0.98, _LEVELS) ** 2
@@ -96,7 +63,7 @@ def plot_paths(fun: Callable[..., Any], x0: Any, methods: Any, **options: Any) -
     axes.plot(*framed[0].T, "o", color="black")
     axes.set(xlim=xs[[0, -1]], ylim=ys[[0, -1]], xlabel="x[0]", ylabel="x[1]")
     axes.grid(False)
-    axes.legend(lines, list(map(_text, methods)))
+    axes.legend(lines, list(map(as_text, methods)))
     return figure
 
 
@@ -110,17 +77,3 @@ def _heights(fun: Callable[..., Any], xs: Any, ys: Any, options: Mapping[str, An
 
     with np.errstate(all="ignore"):
         return np.ma.masked_invalid([[height(x, y) for x in xs] for y in ys])
-
-
-def _figure(rows: int, **options: Any) -> tuple[Any, Any]:
-    pyplot = drawing("matplotlib.pyplot")
-    figure, grid = pyplot.subplots(rows, layout="constrained", squeeze=False, **options)
-    for axes in grid[:, 0]:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(color="0.92")
-    return figure, grid[:, 0]
-
-
-def _text(name: Any) -> str:
-    """Between two dollar signs, Matplotlib would read a formula."""
-    return str(name).replace("$", r"\$")

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from thalweg.optimizer import Optimizer
 from thalweg.optimizer.formula import STEP
+from thalweg.problem.objective import Objective
+from thalweg.problem.variables import Variables
 from thalweg.rules import Rule
-from thalweg.run.objective import Objective
-from thalweg.run.variables import Variables
 from thalweg.schedules import value_at
 from thalweg.settings import Range
 

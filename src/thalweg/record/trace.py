@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from thalweg.run.history import COLUMNS
+from thalweg.record.history import COLUMNS
 from thalweg.storage.file import FilePath
 
 Columns: TypeAlias = dict[str, NDArray[Any]]

@@ -6,8 +6,8 @@ import numpy as np
 
 from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
-from thalweg.run.history import COLUMNS
-from thalweg.run.objective import Objective
+from thalweg.problem.objective import Objective
+from thalweg.record.history import COLUMNS
 from thalweg.schedules import Hyper
 from thalweg.settings import DECAY, NON_NEGATIVE, OPEN_FRACTION, POSITIVE_COUNT, Settings, setting
 from thalweg.solver.base import Solver

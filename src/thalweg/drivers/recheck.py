@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thalweg.kernels.memory import Vector
-from thalweg.run.objective import Objective
+from thalweg.problem.objective import Objective
 from thalweg.solver.base import Solver
 from thalweg.solver.landscape import is_usable
 
 
-class Sighting(NamedTuple):
+class Evaluation(NamedTuple):
     """What the objective gave at a point. `more` is the gradient; or, in place of finite
     differences, the value at one neighbour; or None if that is not known."""
 
     fun: float
     more: Any
 
-    def equals(self, other: "Sighting") -> bool:
+    def equals(self, other: "Evaluation") -> bool:
         if self.fun != other.fun:
             return False
         return (
@@ -30,7 +30,7 @@ class Sighting(NamedTuple):
             or np.array_equal(self.more, other.more, equal_nan=True)
         )
 
-    def is_near(self, other: "Sighting", eps: float) -> bool:
+    def is_near(self, other: "Evaluation", eps: float) -> bool:
         """Within what another machine's rounding may account for."""
         if not math.isclose(self.fun, other.fun, rel_tol=1000 * eps):
             return False
@@ -39,16 +39,16 @@ class Sighting(NamedTuple):
         return bool(np.abs(self.more - other.more).max() <= 1e-3 * np.abs(self.more).max())
 
 
-def as_known(objective: Objective, fun: float, jac: Vector) -> Sighting:
-    return Sighting(fun, None if objective.landscape.differences else jac)
+def as_known(objective: Objective, fun: float, jac: Vector) -> Evaluation:
+    return Evaluation(fun, None if objective.landscape.differences else jac)
 
 
-def sight(objective: Objective, x: Vector) -> Sighting:
+def recheck(objective: Objective, x: Vector) -> Evaluation:
     with objective.off_the_books():
         if not objective.landscape.differences:
-            return Sighting(*objective.evaluate(x))
+            return Evaluation(*objective.evaluate(x))
         points = x.copy(), _neighbour(objective, x)
-        return Sighting(*map(objective.value, points))
+        return Evaluation(*map(objective.value, points))
 
 
 def _neighbour(objective: Objective, x: Vector) -> Vector:

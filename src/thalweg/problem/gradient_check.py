@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thalweg.box import make_box
-from thalweg.run.objective import Objective
-from thalweg.run.variables import Variables
+from thalweg.problem.objective import Objective
+from thalweg.problem.variables import Variables
 from thalweg.settings import NON_NEGATIVE
 
 _SAFETY = 10

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.charts.history import plot_runs
 from thalweg.solver.endings import Reason
 
 
@@ -41,8 +42,6 @@ class Result:
 
     def plot(self, against: str = "step") -> Any:
         """The history as a Matplotlib figure. See `thalweg.view.plot_runs`."""
-        from thalweg.view import plot_runs
-
         return plot_runs(self, against)
 
     def __repr__(self) -> str:

@@ -9,19 +9,19 @@ from time import perf_counter
 from typing import Any
 
 from thalweg.box import make_box
+from thalweg.drivers.callbacks import Run
+from thalweg.drivers.loop import Limits, Loop
+from thalweg.drivers.progress import Progress
+from thalweg.drivers.result import Result
+from thalweg.drivers.resumable_loop import ResumableLoop
+from thalweg.drivers.stages import describe, identify, planned, stages_of
+from thalweg.problem.hints import Hints
+from thalweg.problem.objective import Objective
+from thalweg.problem.variables import Variables
+from thalweg.problem.workers import Workers
 from thalweg.quasi_newton import LBFGS
-from thalweg.run.callbacks import Run
-from thalweg.run.checkpoint import Checkpoint, Keeper, as_checkpoint
-from thalweg.run.hints import Hints
-from thalweg.run.loop import Limits, Loop
-from thalweg.run.objective import Objective
-from thalweg.run.progress import Progress
-from thalweg.run.result import Result
-from thalweg.run.resumable_loop import ResumableLoop
-from thalweg.run.stages import describe, identify, legs, stages_of
-from thalweg.run.trace_writer import TraceWriter
-from thalweg.run.variables import Variables
-from thalweg.run.workers import Workers
+from thalweg.record.checkpoint import Checkpoint, CheckpointFile, as_checkpoint
+from thalweg.record.trace_writer import TraceWriter
 from thalweg.settings import COUNT, FINITE, NON_NEGATIVE, POSITIVE_COUNT, Range
 from thalweg.solver.stationarity import Stationarity
 from thalweg.storage import lock
@@ -145,7 +145,7 @@ def solve(
     objective = Objective(fun, jac, args, variables, box, limits.max_evals, deadline, hints, team)
     test = Stationarity(objective.landscape, limits.gtol, hints.has_slowed)
     writer = None if trace is None else TraceWriter(trace, describe(method))
-    stages = legs(method, objective, test, hints)
+    stages = planned(method, objective, test, hints)
     parts = objective, limits, callbacks, bar, writer, started, hints
     if checkpoint is None and writer is None and team is None:
         return Loop(*parts).run(stages)
@@ -159,8 +159,8 @@ def solve(
         if saving is None:
             return Loop(*parts).run(stages)
         made_for = {"method": identify(method), **hints.made_for()}
-        keeper = Keeper(saving, objective, made_for, ScheduleValues(stages_of(method)))
-        return ResumableLoop(keeper, *parts).run(stages)
+        file = CheckpointFile(saving, objective, made_for, ScheduleValues(stages_of(method)))
+        return ResumableLoop(file, *parts).run(stages)
 
 
 def _limit(allowed: Range, name: str, value: Any) -> float:

@@ -4,13 +4,13 @@ import functools
 import math
 from typing import Any
 
+from thalweg.drivers.loop import PlannedStage
+from thalweg.problem.hints import Hints
+from thalweg.problem.objective import Objective
 from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.quasi_newton.dense import Dense
 from thalweg.quasi_newton.limited import LimitedMemory
 from thalweg.rules import RULES, Rule
-from thalweg.run.hints import Hints
-from thalweg.run.loop import Leg
-from thalweg.run.objective import Objective
 from thalweg.settings import COUNT, Settings, by_name, setting
 from thalweg.solver.base import Point, Solver
 from thalweg.solver.first_order import FirstOrder
@@ -67,14 +67,16 @@ def identify(given: Any) -> str:
     )
 
 
-def legs(given: Any, objective: Objective, test: Stationarity, hints: Hints) -> list[Leg]:
+def planned(
+    given: Any, objective: Objective, test: Stationarity, hints: Hints
+) -> list[PlannedStage]:
     """Checks every stage, so that no run fails for its last one after hours in its first."""
     found = []
     for method, steps in stages_of(given):
         if isinstance(method, BFGS):
             method.require_fit(objective.variables.start.size)
         begin = functools.partial(_begin, method, objective, test, hints)
-        found.append(Leg(begin, math.inf if steps is None else steps))
+        found.append(PlannedStage(begin, math.inf if steps is None else steps))
     return found
 
 

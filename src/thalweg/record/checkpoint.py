@@ -16,9 +16,9 @@ import numpy as np
 
 from thalweg.box import Box
 from thalweg.kernels.memory import Vector
-from thalweg.run.migration import method_text
-from thalweg.run.objective import Objective
-from thalweg.run.user_state import copied, require_storable
+from thalweg.problem.objective import Objective
+from thalweg.record.migration import method_text
+from thalweg.record.user_state import copied, require_storable
 from thalweg.settings import COUNT, NON_NEGATIVE, Settings, setting
 from thalweg.snapshot import Snapshot, resolved
 from thalweg.storage import file
@@ -46,7 +46,7 @@ def as_checkpoint(given: Any) -> Checkpoint:
     )
 
 
-class Keeper:
+class CheckpointFile:
     """`saved` is what the file held at the start, or None if there was no file."""
 
     def __init__(

@@ -14,9 +14,9 @@ from thalweg.box import Box
 from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
 from thalweg.probes.differences import Differences
-from thalweg.run.hints import Hints
-from thalweg.run.variables import Variables
-from thalweg.run.workers import Call, Workers
+from thalweg.problem.hints import Hints
+from thalweg.problem.variables import Variables
+from thalweg.problem.workers import Call, Workers
 from thalweg.snapshot import Resumable
 from thalweg.solver.endings import Ending, Reason, Status
 from thalweg.solver.landscape import DOUBLE, Landscape

@@ -11,8 +11,8 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from thalweg.run import trace
-from thalweg.run.history import Row
+from thalweg.record import trace
+from thalweg.record.history import Row
 from thalweg.snapshot import Later, put_back, take
 from thalweg.storage.file import FilePath, checked_path
 

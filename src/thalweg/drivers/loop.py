@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thalweg.asking import Asking
+from thalweg.drivers.callbacks import Run
+from thalweg.drivers.interrupts import Interrupts
+from thalweg.drivers.progress import Progress
+from thalweg.drivers.result import Result
 from thalweg.kernels.memory import Vector
-from thalweg.run.callbacks import Run
-from thalweg.run.hints import Hints
-from thalweg.run.history import History, Row
-from thalweg.run.interrupts import Interrupts
-from thalweg.run.objective import Exhausted, Objective
-from thalweg.run.progress import Progress
-from thalweg.run.result import Result
-from thalweg.run.trace_writer import TraceWriter
-from thalweg.run.workers import Workers
+from thalweg.problem.hints import Hints
+from thalweg.problem.objective import Exhausted, Objective
+from thalweg.problem.workers import Workers
+from thalweg.record.history import History, Row
+from thalweg.record.trace_writer import TraceWriter
 from thalweg.solver.base import Point, Solver
 from thalweg.solver.endings import Ending, Reason, Remark, Status
 from thalweg.solver.landscape import is_usable
@@ -37,7 +37,7 @@ class Limits(NamedTuple):
     target: float
 
 
-class Leg(NamedTuple):
+class PlannedStage(NamedTuple):
     """A stage as the loop sees it: how to begin it, and the most steps that it may take."""
 
     begin: Callable[[Point, float], Solver]
@@ -89,10 +89,10 @@ class Loop:
         self._hints, self._terms = hints, hints.terms
         self._step = self._stage_start = 0
 
-    def run(self, legs: Sequence[Leg]) -> Result:
+    def run(self, stages: Sequence[PlannedStage]) -> Result:
         self._interrupts = Interrupts(_USERS_CODE)
         try:
-            return self._result(self._carry_out(legs))
+            return self._result(self._carry_out(stages))
         except KeyboardInterrupt as error:
             error.add_note("thalweg.result_so_far() gives what the run had reached.")
             raise
@@ -102,9 +102,9 @@ class Loop:
             finally:
                 self._interrupts.close()
 
-    def _carry_out(self, legs: Sequence[Leg]) -> Ending:
-        self._enter(legs)
-        return self._run_stages(legs)
+    def _carry_out(self, stages: Sequence[PlannedStage]) -> Ending:
+        self._enter(stages)
+        return self._run_stages(stages)
 
     def _close(self) -> None:
         if self._hints.on_exit and hasattr(self._run, "_solver"):
@@ -113,29 +113,29 @@ class Loop:
         if self._trace:
             self._trace.close()
 
-    def _enter(self, legs: Sequence[Leg]) -> None:
-        self._run._solver = self._start(legs[0])
+    def _enter(self, stages: Sequence[PlannedStage]) -> None:
+        self._run._solver = self._start(stages[0])
         self._observe(self._run._solver)
 
-    def _run_stages(self, legs: Sequence[Leg]) -> Ending:
+    def _run_stages(self, stages: Sequence[PlannedStage]) -> Ending:
         run = self._run
         while True:
-            ending = self._follow(run._solver, self._last_step(legs[run._stage]))
+            ending = self._follow(run._solver, self._last_step(stages[run._stage]))
             hands_over = ending.reason in _ENDS_A_STAGE_ONLY or (
                 ending.reason is Reason.MAX_STEPS and self._step < self._limits.max_steps
             )
-            if not hands_over or run._stage == len(legs) - 1:
+            if not hands_over or run._stage == len(stages) - 1:
                 return ending
             run._stage, self._stage_start = run._stage + 1, self._step
-            run._solver = self._begin(legs[run._stage], run._solver.point())
+            run._solver = self._begin(stages[run._stage], run._solver.point())
 
-    def _last_step(self, leg: Leg) -> float:
-        return min(self._stage_start + leg.steps, self._limits.max_steps)
+    def _last_step(self, stage: PlannedStage) -> float:
+        return min(self._stage_start + stage.steps, self._limits.max_steps)
 
-    def _begin(self, leg: Leg, point: Point) -> Solver:
-        return leg.begin(point, self._last_step(leg) - self._stage_start)
+    def _begin(self, stage: PlannedStage, point: Point) -> Solver:
+        return stage.begin(point, self._last_step(stage) - self._stage_start)
 
-    def _start(self, leg: Leg) -> Solver:
+    def _start(self, stage: PlannedStage) -> Solver:
         objective = self._objective
         x = objective.variables.start
         fun, jac = objective.evaluate(x, with_differences=False)
@@ -151,7 +151,7 @@ class Loop:
                 x, fun, None, ending.adding(Remark.DIFFERENCES_ARE_DEAR, variables=x.size)
             )
         if is_usable((fun, jac)):
-            return self._begin(leg, Point(x, fun, jac))
+            return self._begin(stage, Point(x, fun, jac))
         return _Unstarted(
             x, fun, jac, objective.raise_if_blocked(Ending(Status.NO_GRADIENT_AT_START))
         )

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from thalweg.run.history import COLUMNS
-from thalweg.run.result import Result
-from thalweg.run.trace import Columns, Trace, load
+from thalweg.record.history import COLUMNS
+from thalweg.record.trace import Columns, Trace, load
 
 MAX_RUNS, MAX_PANELS = 24, 24
 TITLES = {"fun": "loss", "lr": "rate", "grad_norm": "largest gradient"}
@@ -82,7 +81,7 @@ def _names(runs: Sequence[Any]) -> list[str]:
 
 
 def _trace(run: Any) -> Trace:
-    if isinstance(run, Result):
+    if isinstance(getattr(run, "history", None), dict):
         return Trace(run.history, "")
     if not isinstance(run, str | os.PathLike):
         raise TypeError(f"a run is a result or the path of a trace, not {type(run).__name__}")

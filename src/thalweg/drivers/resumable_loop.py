@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from thalweg.run import migration
-from thalweg.run.checkpoint import Keeper
-from thalweg.run.loop import Leg, Loop
-from thalweg.run.recheck import Sighting, as_known, revise, sight
+from thalweg.drivers.loop import Loop, PlannedStage
+from thalweg.drivers.recheck import Evaluation, as_known, recheck, revise
+from thalweg.record import migration
+from thalweg.record.checkpoint import CheckpointFile
 from thalweg.settings import COUNT, FINITE
 from thalweg.snapshot import fill
 from thalweg.solver.base import Point, Solver
@@ -24,21 +24,21 @@ _COUNTS = "step", "stage", "stage_start", "nfev", "njev"
 
 
 class ResumableLoop(Loop):
-    def __init__(self, keeper: Keeper, *rest: Any) -> None:
+    def __init__(self, file: CheckpointFile, *rest: Any) -> None:
         super().__init__(*rest)
-        self._keeper, self._is_revised, self._was_finished = keeper, False, False
-        self._seal_found: Sighting | None = None
+        self._file, self._is_revised, self._was_finished = file, False, False
+        self._seal_found: Evaluation | None = None
 
-    def _carry_out(self, legs: Sequence[Leg]) -> Ending:
-        keeper = self._keeper
+    def _carry_out(self, stages: Sequence[PlannedStage]) -> Ending:
+        file = self._file
         try:
-            ending = super()._carry_out(legs)
-            if keeper.saved and not keeper.has_news:
-                ending = self._confirmed(keeper.saved, ending, legs)
-            was_open = keeper.saved and not (self._was_finished or self._is_revised)
-            finished = self._seal() if keeper.has_news or was_open else None
+            ending = super()._carry_out(stages)
+            if file.saved and not file.has_news:
+                ending = self._confirmed(file.saved, ending, stages)
+            was_open = file.saved and not (self._was_finished or self._is_revised)
+            finished = self._seal() if file.has_news or was_open else None
         except BaseException as error:
-            if keeper.has_news and not self._interrupts.was_forced:
+            if file.has_news and not self._interrupts.was_forced:
                 try:
                     self._save()
                 except Exception as failure:
@@ -48,25 +48,25 @@ class ResumableLoop(Loop):
             self._save(finished)
         return ending
 
-    def _enter(self, legs: Sequence[Leg]) -> None:
-        if (saved := self._keeper.saved) is None:
-            return super()._enter(legs)
-        with blaming(self._keeper.path):
-            at = self._restore(saved, legs)
-        is_elsewhere, now = self._keeper.has_another_start(at.x), None
+    def _enter(self, stages: Sequence[PlannedStage]) -> None:
+        if (saved := self._file.saved) is None:
+            return super()._enter(stages)
+        with blaming(self._file.path):
+            at = self._restore(saved, stages)
+        is_elsewhere, now = self._file.has_another_start(at.x), None
         # At step 0 no callback had seen the objective's generator, so it must draw as it did then.
         if is_elsewhere or (not self._step and self._callbacks):
-            now = sight(self._objective, at.x)
-        is_suspect = is_elsewhere and now and self._is_other_data(now, at)
+            now = recheck(self._objective, at.x)
+        suspect = now if is_elsewhere and now and self._is_other_data(now, at) else None
         self._observe(at)
         # A callback that changes the objective is choosing its batches.
-        if now and is_suspect and (not self._callbacks or now.equals(sight(self._objective, at.x))):
-            self._refuse_another_job(saved["fun"], now.fun)
+        if suspect and (not self._callbacks or suspect.equals(recheck(self._objective, at.x))):
+            self._refuse_another_job(saved["fun"], suspect.fun)
         # A line search compares new values with the saved one. A first-order step does not, and
         # its objective may draw a new batch for each call.
         if not at.has_rate:
             known = as_known(self._objective, at.fun, at.jac)
-            if not known.equals(sight(self._objective, at.x)):
+            if not known.equals(recheck(self._objective, at.x)):
                 self._revise(at)
 
     def _observe(self, solver: Solver) -> None:
@@ -85,14 +85,14 @@ class ResumableLoop(Loop):
                 trace=self._trace and self._trace.snapshot(),
                 front_end=self._hints.kept and self._hints.kept.snapshot(),
             )
-            self._keeper.hold(snapshot, run._user)
+            self._file.hold(snapshot, run._user)
         super()._observe(solver)
         if self._callbacks:  # while the snapshot just taken can still be saved
-            self._keeper.require_storable(run._user)
+            self._file.require_storable(run._user)
             pack(solver.replaced_rate, "the rate")
 
     def _step_from(self, solver: Solver) -> Ending | None:
-        if perf_counter() >= self._keeper.due and self._keeper.has_news:
+        if perf_counter() >= self._file.due and self._file.has_news:
             self._save()
         return super()._step_from(solver)
 
@@ -100,9 +100,9 @@ class ResumableLoop(Loop):
         if self._trace:
             with suppress(OSError):  # the checkpoint takes the lines, and the next flush raises
                 self._trace.flush(to_disk=True)
-        self._keeper.save(finished)
+        self._file.save(finished)
 
-    def _restore(self, saved: dict[str, Any], legs: Sequence[Leg]) -> Solver:
+    def _restore(self, saved: dict[str, Any], stages: Sequence[PlannedStage]) -> Solver:
         run, objective = self._run, self._objective
         counts = (COUNT(name, saved[name]) for name in _COUNTS)
         self._step, run._stage, self._stage_start, objective.nfev, objective.njev = counts
@@ -110,7 +110,7 @@ class ResumableLoop(Loop):
         run._user.update(saved["user"])
         self._was_finished = saved["finished"] is not None
         if self._was_finished and (seal := saved["finished"]["sighting"]) is not None:
-            self._seal_found = Sighting(FINITE("the last value", seal[0]), seal[1])
+            self._seal_found = Evaluation(FINITE("the last value", seal[0]), seal[1])
         self._history.restore(saved["history"])
         for part, name in ((self._trace, "trace"), (self._hints.kept, "front_end")):
             if part and saved[name]:
@@ -119,7 +119,7 @@ class ResumableLoop(Loop):
         fun = FINITE("fun", saved["fun"])
         if not (np.isfinite(x).all() and np.isfinite(jac).all()):
             raise ValueError("its point is not finite")
-        at = self._begin(legs[run._stage], Point(x, fun, jac))
+        at = self._begin(stages[run._stage], Point(x, fun, jac))
         if saved["format"] == 1:
             migration.restore(at, saved)
         else:
@@ -130,7 +130,7 @@ class ResumableLoop(Loop):
             del saved[name]  # a second copy of the state
         return at
 
-    def _is_other_data(self, now: Sighting, at: Solver) -> bool:
+    def _is_other_data(self, now: Evaluation, at: Solver) -> bool:
         """Whether the objective gives another value at the saved point, and the same one twice."""
         sealed, eps = self._seal_found, self._objective.landscape.eps
         values = at.fun, sealed.fun if sealed else at.fun
@@ -139,14 +139,14 @@ class ResumableLoop(Loop):
         floor = eps * abs(self._history.first_value(at.fun))
         if any(math.isclose(now.fun, v, rel_tol=math.sqrt(eps), abs_tol=floor) for v in values):
             return False
-        return now.equals(sight(self._objective, at.x))
+        return now.equals(recheck(self._objective, at.x))
 
     def _refuse_another_job(self, then: float, now: float) -> NoReturn:
         del self._run._solver  # its point is not this job's
         if self._hints.on_exit:
             self._hints.on_exit(self._objective.variables.start)
         raise CheckpointError(
-            f"{self._keeper.path} holds another job: it began at another x0, and its objective "
+            f"{self._file.path} holds another job: it began at another x0, and its objective "
             f"gave {then!r} at its last point, where this one gives {now!r}. Give each job a file "
             "of its own, or delete this one"
         )
@@ -157,34 +157,36 @@ class ResumableLoop(Loop):
         objective = self._objective
         has_room = objective.nfev + 2 <= objective.max_evals and perf_counter() < objective.deadline
         if has_room and (self._callbacks or objective.landscape.differences) and self._step:
-            return {"sighting": tuple(sight(objective, self._run._solver.x))}
+            return {"sighting": tuple(recheck(objective, self._run._solver.x))}
         return {"sighting": None}
 
-    def _confirmed(self, saved: dict[str, Any], ending: Ending, legs: Sequence[Leg]) -> Ending:
+    def _confirmed(
+        self, saved: dict[str, Any], ending: Ending, stages: Sequence[PlannedStage]
+    ) -> Ending:
         """For a resumed run that has ended where it was saved, on values from the file."""
         at, objective = self._run._solver, self._objective
         if ending.reason in _CUT_SHORT and not self._was_finished:
             return ending
         then = self._seal_found or as_known(objective, saved["fun"], saved["jac"])
-        now = sight(objective, at.x)
+        now = recheck(objective, at.x)
         if not then.equals(now):
             if ending.reason not in _CUT_SHORT:
                 self._revise(at)
-                ending = self._run_stages(legs)
-            if self._keeper.has_news:
+                ending = self._run_stages(stages)
+            if self._file.has_news:
                 return ending
             if ending.reason in _CUT_SHORT and not then.is_near(now, objective.landscape.eps):
                 raise CheckpointError(
-                    f"{self._keeper.path} holds a finished run, but the objective gives other "
+                    f"{self._file.path} holds a finished run, but the objective gives other "
                     f"numbers at its last point (the value was {then.fun!r}, and is {now.fun!r}). "
                     "Delete it to start again, or allow the run to go further"
                 )
-        self._keeper.warn_of_another_start(at.x)
+        self._file.warn_of_another_start(at.x)
         return ending
 
     def _revise(self, at: Solver) -> None:
         self._is_revised = True
         if not revise(self._objective, at):
             raise CheckpointError(
-                f"the objective or its gradient is not finite at the point in {self._keeper.path}"
+                f"the objective or its gradient is not finite at the point in {self._file.path}"
             )

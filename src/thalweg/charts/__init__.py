@@ -1,0 +1,1 @@
+"""The course of runs as charts, for `Result.plot` and `thalweg.view`."""

@@ -1,0 +1,1 @@
+"""`minimize`: the loop that answers a solver, with budgets, callbacks and stages."""

@@ -1,0 +1,1 @@
+"""The user's function and variables, as a run sees them."""

@@ -1,0 +1,1 @@
+"""What is kept of a run: its history, its trace and its checkpoint."""

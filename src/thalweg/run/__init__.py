@@ -1,1 +1,0 @@
-"""Whole runs: the objective, the loop, the stopping rules and the result."""
