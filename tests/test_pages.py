@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import operations
 import pytest
 import watch_smoothing
 from playwright.sync_api import expect, sync_playwright
@@ -186,6 +187,16 @@ def test_every_rule_runs_as_javascript(kind, page):
         f"gs => {{ const rule = {rule_source(rule)}; return gs.reduce({fold}); }}", gradients
     )
     assert state[".x"] == pytest.approx(x, rel=1e-13)
+
+
+def test_every_operation_means_the_same_in_javascript(page):
+    rule = rule_source(operations.RULE)
+    step = "(s, g) => rule.step({...s, '.g': g}, rule.settings), {...rule.start, '.x': 0}"
+    states = page.evaluate(
+        f"pairs => {{ const rule = {rule}; return pairs.map(gs => gs.reduce({step})); }}",
+        np.c_[operations.FIRST, operations.SECOND].tolist(),
+    )
+    assert operations.disagreements({key: [s[key] for s in states] for key in states[0]}) == {}
 
 
 def readout(page, run):

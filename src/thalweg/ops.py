@@ -27,13 +27,22 @@ def _elementwise(name: str, on_numbers: Callable[..., Real]) -> Callable[..., Re
     return function
 
 
+def larger(a: float, b: float) -> float:
+    """NaN if either is, which `max` is not."""
+    return b if a < b or b != b else a
+
+
+def smaller(a: float, b: float) -> float:
+    return b if b < a or b != b else a
+
+
 cos = _elementwise("cos", math.cos)
 exp = _elementwise("exp", math.exp)
 floor = _elementwise("floor", math.floor)
 log = _elementwise("log", math.log)
-maximum = _elementwise("maximum", max)
-minimum = _elementwise("minimum", min)
-sign = _elementwise("sign", lambda x: float((x > 0) - (x < 0)))
+maximum = _elementwise("maximum", larger)
+minimum = _elementwise("minimum", smaller)
+sign = _elementwise("sign", lambda x: float((x > 0) - (x < 0)) if x == x else x)
 sqrt = _elementwise("sqrt", math.sqrt)
 
 

@@ -79,10 +79,10 @@ def test_bfloat16_state_is_the_same_in_numpy():
         tw.Optimizer(np.zeros(2, complex), rule)
 
 
-def test_replicas_agree_however_their_parameters_are_grouped():
+def test_replicas_agree_however_their_parameters_are_grouped(path):
     a, b = (parameters((50,), (60,), dtype=torch.bfloat16) for _ in range(2))
-    drive(optim.Adam(a), 5)
-    drive(optim.Adam([{"params": b[1]}, {"params": b[0]}]), 5, b)
+    drive(optim.Adam(a, **path), 5)
+    drive(optim.Adam([{"params": b[1]}, {"params": b[0]}], **path), 5, b)
     assert_equal(a, b)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from thalweg.kernels.interpret import compute, evaluate
-from thalweg.kernels.rounding import HALVES, noise, rounded
+from thalweg.kernels.rounding import HALVES, rounded
 from thalweg.kernels.trace import Tracer
 from thalweg.ops import Real
 from thalweg.optimizer.formula import AVERAGE, Formula
@@ -93,9 +93,7 @@ def stored(value: Array, dtype: Any, step: Real, column: int) -> Array:
     if (name := jnp.dtype(dtype).name) in HALVES:
         position = jnp.arange(value.size, dtype=jnp.int32).reshape(value.shape)
         fixed = lax.stop_gradient(value)
-        value = rounded(_WORDS, fixed, name, noise(_WORDS, position, step), column) + (
-            value - fixed
-        )
+        value = rounded(_WORDS, fixed, name, position, step, column) + (value - fixed)
     return value.astype(dtype)
 
 

@@ -42,6 +42,8 @@ def operation(xp: Any, op: str) -> Callable[..., Real]:
         return _ARITHMETIC[op]
     if op in _TESTS:
         return test
+    if op == "sign":  # torch's is 0 for NaN
+        return lambda x: xp.where(x == x, xp.sign(x), x)
     if op == "where":
         return lambda condition, a, b: xp.where(condition != 0, a, b)
     return getattr(xp, "fmod" if op == "%" else op)  # type: ignore[no-any-return]

@@ -132,9 +132,10 @@ def _compute(build: Any, node: Node, operands: Sequence[Value], kind: Any) -> Va
             return build.select(truth(operands[0]), *operands[1:])
         case "maximum" | "minimum":
             a, b = operands
-            return build.select(
+            chosen = build.select(
                 build.fcmp_ordered("<" if node.op == "maximum" else ">", a, b), b, a
             )
+            return build.select(build.fcmp_unordered("uno", b, b), b, chosen)
         case "sign":
             (x,), zero = operands, _filled(kind, 0)
             below = build.select(build.fcmp_ordered("<", x, zero), _filled(kind, -1), x)

@@ -16,18 +16,15 @@ _GOLDEN = 0x9E3779B1
 _LEAST_NORMAL_FLOAT16 = 2.0**-14
 
 
-def noise(xp: Any, position: Real, step: Real) -> Real:
-    """One word for each element, which serves all of its columns."""
-    seed = xp.bits(step % 2**24)
+def rounded(xp: Any, x: Real, dtype: str, position: Real, step: Real, column: int) -> Real:
+    """One of the two neighbours of x in `dtype`, chosen so that the mean is x.
+
+    `position` is that of an element in its own array, however the arrays are grouped.
+    """
+    seed, unit = xp.bits(step % 2**24), 1 << HALVES[dtype]
     for turn in range(3):
         seed = _stirred(seed ^ (seed >> 19), turn)
-    return _stirred(position ^ seed, 3)
-
-
-def rounded(xp: Any, x: Real, dtype: str, word: Real, column: int) -> Real:
-    """One of the two neighbours of x in `dtype`, chosen so that the mean is x."""
-    unit = 1 << HALVES[dtype]
-    dither = ((word * _odd(4 + column)) >> 16) & (unit - 1)
+    dither = ((_stirred(position ^ seed, 3) * _odd(4 + column)) >> 16) & (unit - 1)
 
     def cut(value: Real) -> Real:
         return xp.real((xp.bits(value) + dither) & -unit)

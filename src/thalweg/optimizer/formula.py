@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from thalweg.kernels.rounding import HALVES, noise, rounded
+from thalweg.kernels.rounding import HALVES, rounded
 from thalweg.kernels.trace import Column, Program, Tracer
 from thalweg.ops import Real
 from thalweg.rules.base import Rule, Scalar
@@ -67,8 +67,8 @@ class Formula:
         sums, peaks = self._trace_outcome(tracer, delta, stores)
         for i, (name, dtype, *_) in enumerate(self.columns):
             if rounds and dtype in HALVES and name in stores:
-                word = noise(tracer, tracer.position(), carries[STEP])
-                stores[name] = rounded(tracer, tracer.lift(stores[name]), dtype, word, i)
+                x = tracer.lift(stores[name])
+                stores[name] = rounded(tracer, x, dtype, tracer.position(), carries[STEP], i)
         return tracer.program(stores, carries, sums, peaks)
 
     def _trace_measure(

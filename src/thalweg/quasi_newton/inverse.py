@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from thalweg.ops import Real, maximum, sqrt
+from thalweg.ops import Real, sqrt, where
 
 
 def first_scale(s_square: Real, y_square: Real, is_cautious: bool) -> Real:
@@ -13,7 +13,7 @@ def first_scale(s_square: Real, y_square: Real, is_cautious: bool) -> Real:
 
 def growth_of(promise: Real, curvature: Real) -> Real:
     """The σ of self-scaling. `promise` is sᵀH⁻¹s, the model's own curvature along the step."""
-    return maximum(1.0, promise / curvature)
+    return where(promise > curvature, promise / curvature, 1.0)
 
 
 def weight_of_step(y_image: Real, curvature: Real) -> Real:

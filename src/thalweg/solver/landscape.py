@@ -32,6 +32,11 @@ class Landscape(Resumable):
         self._noise = self._noisy = 0.0
         self._highest = -math.inf
 
+    @property
+    def has_noise(self) -> bool:
+        """Whether any has been measured, beyond the rounding of the values."""
+        return self._noise > 0
+
     def notice(self, value: float) -> None:
         """Take in any value of the objective. None has news once `eps` is `DOUBLE`."""
         spread = value * _SPLIT_AT_SINGLE  # Veltkamp's split leaves the 24 leading bits

@@ -56,6 +56,7 @@ class QuasiNewton(Solver):
     _best_fun: float
     _surveys: int
     _oddities: int
+    """The steps that count toward `_RIPPLES`."""
 
     def __init__(
         self,
@@ -127,9 +128,8 @@ class QuasiNewton(Solver):
             yield from self._find_scales()
         elif self.steps >= self._next_review and not space.is_dense:
             yield from self._review_scales()
-        patience = (3 if self._is_exact and self._test.is_relative else 20) << min(
-            recovery.retries, 9
-        )
+        patience = 3 if self._is_exact and self._test.is_relative else 20
+        patience <<= min(recovery.retries, 9)
         is_stuck = self._idle >= patience or self._hard_searches >= _HARD_SEARCHES
         failure, stride = None, 0.0
         while True:
@@ -167,7 +167,7 @@ class QuasiNewton(Solver):
         return ending.adding(Remark.ENDLESS if endless else Remark.ALLOW_MORE, **endless or {})
 
     def extras(self) -> dict[str, Any]:
-        inverse = self.space.inverse_hessian() if self._measured is None else self._measured
+        inverse = self._best_inverse()
         is_wrapped = self._gives_operator and isinstance(inverse, np.ndarray)
         return {"hess_inv": DenseInverseHessian(inverse) if is_wrapped else inverse}
 
@@ -233,6 +233,9 @@ class QuasiNewton(Solver):
         else:
             self._idle += 1
 
+    def _best_inverse(self) -> Any:
+        return self.space.inverse_hessian() if self._measured is None else self._measured
+
     def _promise(self) -> float:
         """The fall that the method itself still expects."""
         if self.grad_norm == 0:
@@ -283,12 +286,9 @@ class QuasiNewton(Solver):
             return self.recovery.stalled(self, Status.NARROW)
         if self._is_exact and self.landscape.differences and self._oddities >= _RIPPLES:
             self._keep_promise()
-            site, gained = (
-                self.landscape.site(self.x, self.fun, None),
-                self.landscape.gain(self.fun),
-            )
-            inverse = self.space.inverse_hessian() if self._measured is None else self._measured
-            self._lower = yield from lower_beyond(site, inverse, gained)
+            site = self.landscape.site(self.x, self.fun, None)
+            gained = self.landscape.gain(self.fun)
+            self._lower = yield from lower_beyond(site, self._best_inverse(), gained)
             if self._lower is not None:
                 self._trusted_until = -1
                 return None

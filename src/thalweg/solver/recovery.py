@@ -22,6 +22,8 @@ _RETRIES = 4
 
 
 class Recovery(Resumable):
+    """The troubles of one quasi-Newton stage so far. `first_fall` is that of its first step."""
+
     _kept = "first_fall retries troubles _noise _stuck_fun _stuck_grad_norm _kink_fun lost_above"
     _signed = "_stuck_fun _kink_fun lost_above"
 
@@ -79,9 +81,8 @@ class Recovery(Resumable):
         # A gtol is sought while the gradient, which resolves more than the values, leads on.
         of_x = not (test.is_relative or failure or self.retries > 3)
         is_stuck = self.retries > 1 and test.is_within_rounding(finding, at.fun, of_x)
-        if (test.is_relative or is_stuck) and (
-            ending := (yield from test.judge(at, finding, is_stuck))
-        ):
+        may_end = test.is_relative or is_stuck
+        if may_end and (ending := (yield from test.judge(at, finding, is_stuck))):
             return ending
         if failure and self.troubles == 1:
             return finding

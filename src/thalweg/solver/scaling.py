@@ -18,6 +18,8 @@ _GROWTH = 4
 
 
 class Scaling:
+    """It has no state of its own: the scales are the space's."""
+
     def __init__(self, space: Space, landscape: Landscape) -> None:
         self._space, self._landscape = space, landscape
 

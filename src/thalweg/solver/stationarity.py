@@ -27,7 +27,7 @@ from thalweg.solver.landscape import SINGLE, Landscape
 FEW = 20
 """Variables whose combinations are always probed."""
 _MOST_SURVEYED = 200
-"""Up to this many are, if that takes under half the calls that the run has made."""
+"""Up to this many are, if that takes about half the calls that the run has made, or fewer."""
 _NARROWINGS = 3
 """How often one examination may shorten the steps of finite differences."""
 
@@ -94,10 +94,8 @@ class Stationarity(Resumable):
     def extent(self, x: Vector, widths: Vector | float) -> Extent:
         """For curvatures of 1 / widths²."""
         start, stride = self._landscape.start_sample, x.size // SAMPLE | 1
-        relative, come = x / widths, x[::stride] - start
-        come = come / (
-            widths[::stride] if isinstance(widths, np.ndarray) and widths.ndim else widths
-        )
+        sampled = widths[::stride] if isinstance(widths, np.ndarray) and widths.ndim else widths
+        relative, come = x / widths, (x[::stride] - start) / sampled
         size, travel = float(np.einsum("i,i", relative, relative)), float(come.dot(come)) * stride
         return Extent(size if size < math.inf else 0.0, travel if travel < math.inf else 0.0)
 
@@ -158,15 +156,11 @@ class Stationarity(Resumable):
         suspect, landscape = finding.suspect, self._landscape
         if suspect is not None and (ending := (yield from self.wrong_gradient(at, suspect))):
             return ending
-        is_noisy = landscape.differences and landscape.rounding(at.fun) > landscape.eps * abs(
-            at.fun
-        )
+        is_noisy = landscape.differences is not None and landscape.has_noise
         is_negligible = finding.fall <= self.tolerance(at.fun)
-        if is_stuck or (is_negligible and is_noisy):
-            is_hidden = self.is_within_rounding(finding, at.fun)
-            if not (is_hidden or (is_negligible and not is_noisy)):
-                return None
-        elif not is_negligible:
+        is_hidden = (is_stuck or is_negligible) and self.is_within_rounding(finding, at.fun)
+        is_plain = is_negligible and not is_noisy
+        if not (is_plain or is_hidden):
             return None
         if not (finding.curvatures.any() or landscape.gain(at.fun) or self._is_cornered(at)):
             return Ending(Status.CONSTANT)
@@ -177,7 +171,7 @@ class Stationarity(Resumable):
                 return Ending(Status.KINK).adding(Remark.GRADIENT, grad_norm=at.grad_norm)
             if rough.noise and landscape.differences:
                 return None
-        if is_negligible and self.is_relative and not is_noisy:
+        if is_plain and self.is_relative:
             return Ending(Status.MINIMUM, {"fall": finding.fall})
         return self._precision(at, finding)
 

@@ -20,7 +20,7 @@ from thalweg.torch.internals import foreach
 Tensors: TypeAlias = Sequence[torch.Tensor]
 
 _ACCUMULATE = {"mul": "addcmul", "div": "addcdiv"}
-_ELEMENTWISE = ("cos", "exp", "floor", "log", "sign")
+_ELEMENTWISE = ("cos", "exp", "floor", "log")
 _MODERATE = 1e-6, 1e6
 """Weights that other terms can be divided by, with no fear of overflow."""
 
@@ -132,6 +132,10 @@ class _Run:
         if op == "fabs":
             weight, tensors = self._scaled(a)
             return _whole(self._apply("abs", tensors), abs(weight))
+        if op == "sign":  # torch's is 0 for NaN, which its maximum and minimum pass on
+            tensors = self._exactly(a)
+            floor = foreach("minimum")(tensors, -1.0)
+            return _whole(self._apply("maximum", self._apply("sign", tensors), floor))
         if op in _ELEMENTWISE:
             return _whole(self._apply(op, self._exactly(a)))
         if op in ("maximum", "minimum", "pow") and a.terms and not b.terms:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from thalweg.kernels.interpret import compute, evaluate
-from thalweg.kernels.rounding import HALVES, noise, rounded
+from thalweg.kernels.rounding import HALVES, rounded
 from thalweg.torch.foreach import run
 from thalweg.torch.internals import foreach, split_like
 from thalweg.torch.lane import Lane, coalesced
@@ -101,9 +101,10 @@ class TensorLane(Lane):
             split_like(flats[i], part) if i in flats else part for i, part in enumerate(parts)
         ]
         run(program, shared, columns)
+        step = shared[program.carries[0]]
         for i, _ in program.stores:
             if i in flats:
-                flat = _rounded(flats[i], program.columns[i].dtype, shared[program.carries[0]], i)
+                flat = _rounded(flats[i], parts[i], program.columns[i].dtype, step, i)
                 foreach("copy_")(parts[i], split_like(flat, parts[i]))
             for row, whole, part in zip(rows, wholes[i], parts[i], strict=True):
                 if row in self._visited:
@@ -155,9 +156,10 @@ class _Smooth:
         return torch.where(x == 0, 0, torch.where(x == 0, 1, x).sqrt())
 
 
-def _rounded(flat: Tensor, dtype: str, step: float, column: int) -> Tensor:
+def _rounded(flat: Tensor, parts: list[Tensor], dtype: str, step: float, column: int) -> Tensor:
     if dtype in HALVES:
-        position = torch.arange(len(flat), device=flat.device).int()
-        word = noise(_WORDS, position, torch.tensor(step, device="cpu"))
-        flat = rounded(_WORDS, flat, dtype, word, column)
+        sizes = [part.numel() for part in parts]
+        longest = torch.arange(max(sizes), device=flat.device).int()
+        position = torch.cat([longest[:size] for size in sizes])
+        flat = rounded(_WORDS, flat, dtype, position, torch.tensor(step, device="cpu"), column)
     return flat.to(getattr(torch, dtype))

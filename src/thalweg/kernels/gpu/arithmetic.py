@@ -63,9 +63,9 @@ def _compute(
     elif OP == "floor":
         result = tl.floor(a)
     elif OP == "maximum":
-        result = tl.where(a < b, b, a)
+        result = tl.where(b != b, b, tl.where(a < b, b, a))
     elif OP == "minimum":
-        result = tl.where(b < a, b, a)
+        result = tl.where(b != b, b, tl.where(b < a, b, a))
     elif OP == "sign":
         result = tl.where(a > 0, one, tl.where(a < 0, -one, a))
     elif OP == "where":

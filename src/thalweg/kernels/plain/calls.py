@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from thalweg.kernels.operations import ON_WORDS, OPERATIONS
 from thalweg.kernels.trace import Node, Program
 
 Array: TypeAlias = NDArray[Any]
@@ -63,35 +64,13 @@ def _peak(term: Array) -> Any:
     return abs(max(term.item(term.argmax()), -term.item(term.argmin())))
 
 
-_INTO_BUFFER: dict[str, Callable[..., Array]] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.divide,
-    "%": np.fmod,
-    "neg": np.negative,
-    "pow": np.power,
-    "fabs": np.absolute,
-    "<": np.less,
-    "<=": np.less_equal,
-    "==": np.equal,
-    "!=": np.not_equal,
-    "and": np.logical_and,
-    "or": np.logical_or,
+_INTO_BUFFER: dict[str, Callable[..., Array]] = OPERATIONS | {
     "where": _select,
     "maximum": lambda a, b, out: np.maximum(a, b, out=out),
     "minimum": lambda a, b, out: np.minimum(a, b, out=out),
     "real": _real,
-    **{name: getattr(np, name) for name in ("cos", "exp", "floor", "log", "sign", "sqrt")},
 }
-_ON_WORDS: dict[str, Callable[..., Array]] = {
-    "bits": _bits,
-    "word+": np.add,
-    "word*": np.multiply,
-    "word&": np.bitwise_and,
-    "word^": np.bitwise_xor,
-    "word>>": np.right_shift,
-}
+_ON_WORDS: dict[str, Callable[..., Array]] = ON_WORDS | {"bits": _bits}
 
 
 class Calls:
