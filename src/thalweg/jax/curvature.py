@@ -70,14 +70,15 @@ class Ring(NamedTuple):
             # The products among the y ignore the diagonal. Those with `middle` take their place.
             gram = self.gram.at[1::2, 1::2].set(0)
             out = self._first_loop(gram, products, 1.0)
-            middle = diagonal * (g - self._combined(out, 1))
+            middle = diagonal * (g - _combined(self.history, out, 1))
             out = self._second_loop(gram, dot(self.history, middle), 1.0, out)
-            return self._combined(out, 0) - middle
+            return _combined(self.history, out, 0) - middle
 
         if rounding is None:
             return from_identity()
         # A sample decides, so that variables of like scales pay for no further pass.
-        centre, trust = _centre_and_trust(self._widths(rounding, len(g) // scales.SAMPLE | 1))
+        sample = self._widths(rounding, len(g) // scales.SAMPLE | 1)
+        centre, trust = _centre_and_trust(sample, 1 + (3 / jnp.maximum(self.pairs, 1)) ** 2)
         is_in_range = jnp.isfinite(self.gram).all() & (self.scale > 0) & (self.scale < math.inf)
         needs_widths = (self.pairs > 0) & ((trust > 0) | ~is_in_range)
         return lax.cond(needs_widths, from_widths, from_identity)
@@ -90,23 +91,24 @@ class Ring(NamedTuple):
         known, memory = (gram, products, self.newest, self.pairs, scale), len(out) // 2
         return lax.fori_loop(0, memory, lambda k, out: weigh_step(memory - 1 - k, *known, out), out)
 
-    def _combined(self, weights: Array, which: int) -> Array:
-        """The weighted sum of every s (0) or y (1). XLA would copy them for a matrix product."""
-
-        def add(slot: Any, total: Array) -> Array:
-            return total + weights[2 * slot + which] * self.history[2 * slot + which]
-
-        zeros = jnp.zeros_like(self.history[0])
-        return lax.fori_loop(0, len(weights) // 2, add, zeros, unroll=SHORT_MEMORY)
-
     def _widths(self, rounding: Array, stride: int) -> Any:
         memory = len(self.gram) // 2
         is_used = (self.newest - jnp.arange(memory)) % memory < self.pairs
         units = jnp.where(is_used, lax.rsqrt(jnp.diagonal(self.gram, 1)[::2]), 0)
-        pairs = self.history[:, ::stride].reshape(memory, 2, -1)
-        moved, turned = jnp.square(units[:, None, None] * pairs).sum(0)
-        lost = rounding[::stride] * jnp.linalg.norm(units)
+        history, units = self.history[:, ::stride], jnp.repeat(units, 2)
+        moved, turned = (_combined(history, units, which, 2) for which in (0, 1))
+        lost = rounding[::stride] * jnp.linalg.norm(units[::2])
         return scales.from_sums(jnp, moved + lost**2, turned)
+
+
+def _combined(history: Array, weights: Array, which: int, power: int = 1) -> Array:
+    """The sum of a power of every weighted s (0) or y (1), in one pass over them. XLA would copy
+    them for a matrix product, and is slow to reduce along the first axis."""
+
+    def add(slot: Any, total: Array) -> Array:
+        return total + (weights[2 * slot + which] * history[2 * slot + which]) ** power
+
+    return lax.fori_loop(0, len(weights) // 2, add, jnp.zeros_like(history[0]), unroll=SHORT_MEMORY)
 
 
 class Matrix(NamedTuple):
@@ -162,13 +164,15 @@ def _with_spare(matrix: Array, values: Array) -> Array:
     return matrix
 
 
-def _centre_and_trust(widths: Array) -> tuple[Array, Array]:
+def _centre_and_trust(widths: Array, chance: Any = 1) -> tuple[Array, Array]:
     """The mean of their logarithms, and the share of the variance that is not put down to chance.
 
-    That share is positive only if the widths are unlike.
+    That share is positive only if the widths are unlike. Few steps leave more to `chance`.
     """
     logs = jnp.log(widths)
-    return jnp.nanmean(logs), jnp.fmax(1 - scales.SPREAD**2 / jnp.nanvar(logs), 0)
+    return jnp.nanmean(logs), jnp.fmax(1 - chance * scales.SPREAD**2 / jnp.nanvar(logs), 0).astype(
+        logs.dtype
+    )
 
 
 def _diagonal(widths: Array, centre: Array, trust: Array, y: Array, curvature: Array) -> Array:

@@ -14,7 +14,7 @@ _FORMS = {
     **{op: f"Math.{op}({{}})" for op in ("cos", "exp", "floor", "log", "sign", "sqrt")},
     "neg": "-{}",
     "fabs": "Math.abs({})",
-    "pow": "Math.pow({}, {})",
+    "pow": "{0} == 1 || {0} == -1 && Math.abs({1}) == Infinity ? 1 : Math.pow({0}, {1})",
     "maximum": "Math.max({}, {})",
     "minimum": "Math.min({}, {})",
     "and": "+({} != 0 && {} != 0)",

@@ -108,7 +108,8 @@ def _holds(a: tl.tensor, b: tl.tensor, OP: tl.constexpr) -> tl.tensor:
 def _power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
     """Triton's own needs NVIDIA's library, which its interpreter lacks."""
     base, exponent = tl.broadcast(base, exponent)
-    is_signed = (base < 0) & (exponent == tl.floor(exponent))
-    size = tl.exp(exponent * tl.log(tl.where(is_signed, -base, base)))
-    signed = tl.where(is_signed & (exponent % 2 != 0), -size, size)
-    return tl.where(exponent == 0, real(1.0, "float64"), signed)
+    one, endless = real(1.0, "float64"), real(float("inf"), "float64")
+    size = tl.where(tl.abs(base) == 1, one, tl.exp(exponent * tl.log(tl.abs(base))))
+    size = tl.where((base < 0) & (tl.abs(exponent % 2) == 1), -size, size)
+    is_complex = (base < 0) & (base > -endless) & (exponent != tl.floor(exponent))
+    return tl.where(exponent == 0, one, tl.where(is_complex, endless - endless, size))
