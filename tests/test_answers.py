@@ -77,6 +77,13 @@ def test_what_may_pass_for_a_minimum(seed):
     assert outcome.result.nfev < 5000
 
 
+@pytest.mark.parametrize("seed", [6, 92, 140, 231])
+def test_a_zero_at_the_origin_whose_terms_cancel(seed):
+    outcome = units.solve(seed, in_units=False, has_gradient=False)
+    assert units.verdict(outcome, "plain") == "right"
+    assert outcome.result.nfev < 800
+
+
 @both
 @pytest.mark.parametrize("size", [2, 30])
 def test_a_level_floor_and_a_high_power_are_no_kinks(size, jac):

@@ -102,6 +102,9 @@ class Landscape(Resumable):
         of_data = min(math.sqrt(spread * size), size * (1 if eps == SINGLE else 100))
         noise = self.rounding(value) + eps * (min(grain, math.sqrt(spread * size)) + of_data)
         noise += eps * eps * spread
+        if differences and size < 10 * spread < eps * gained:
+            # Near a zero at the origin, terms that cancel leave an error of first order in x.
+            noise += min(eps * math.sqrt(size * gained), 1e-4 * size)
         reach = min(gained, max(size, 1e-8 * spread)) or size
         clearance = min(max(math.sqrt(reach / noise), 1e3), eps**-0.5) if noise else 0.0
         clearance = max(clearance / narrowing, 30)

@@ -169,7 +169,7 @@ class Stationarity(Resumable):
             # A kink passes for a steep curvature. A level floor, or one variable, hides nothing.
             if rough.is_kink and self._size > 1 and finding.fall:
                 return Ending(Status.KINK).adding(Remark.GRADIENT, grad_norm=at.grad_norm)
-            if rough.noise and landscape.differences:
+            if landscape.differences and rough.noise > self.energy / 1e3:  # it spoilt the probes
                 return None
         if is_plain and self.is_relative:
             return Ending(Status.MINIMUM, {"fall": finding.fall})
@@ -211,7 +211,9 @@ class Stationarity(Resumable):
         rough = yield from roughness(site, finding.spans * mixture(at.x.size))
         if rough.noise:
             self._landscape.allow_for(2 * rough.noise, at.fun)
-        return rough
+        # Within a thousand roundings of a zero at the origin, cancellation looks like a kink.
+        is_resolved = self.energy > (1e3 * site.eps) ** 2 * self._landscape.gain(at.fun)
+        return rough._replace(is_kink=rough.is_kink and (is_resolved or abs(at.fun) > self.energy))
 
     def free_gradient(self, at: Solver) -> Vector:
         return self._landscape.projected(at.x, at.jac)
