@@ -1,7 +1,7 @@
 """L-BFGS-B beside SciPy's on CUTEst, through the S2MPJ library of `optiprofiler`.
 
 The problems are the unconstrained and bounded ones with up to 50 variables, sorted by name. The
-default test was tuned to those at even positions, and nothing to the odd ones.
+default test was tuned to those at even positions, and the odd ones check it.
 """
 
 import contextlib
