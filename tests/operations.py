@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 import thalweg as tw
-from thalweg.kernels.operations import OPERATIONS
+from thalweg.program.operations import OPERATIONS
 
 EDGES = 0.0, 1.0, -1.0, 0.5, -2.5, 3.0, np.inf, -np.inf, np.nan
 FIRST, SECOND = np.array(list(itertools.product(EDGES, EDGES))).T.copy()

@@ -14,11 +14,12 @@ from problems import rosenbrock
 
 import thalweg as tw
 from thalweg import cli, ops
-from thalweg.kernels import backend, cache, layout, native, sweep, team, tiers
-from thalweg.kernels.plain.sweep import PlainSweep
+from thalweg.kernels import choice, sweep
+from thalweg.kernels.native import cache, jit, layout, team, tiers
+from thalweg.kernels.numpy.sweep import UfuncSweep
 from thalweg.kernels.table import Table
-from thalweg.kernels.trace import Column, Tracer
 from thalweg.optimizer.parameter import Parameter
+from thalweg.program.trace import Column, Tracer
 from thalweg.rules import RULES
 
 pytestmark = pytest.mark.native
@@ -126,7 +127,7 @@ class TestBeforeTheCompilerHasEnded:
 class TestNumPy:
     @pytest.fixture
     def to_numpy(self, monkeypatch):
-        return lambda: monkeypatch.setattr(backend, "_is_native", False)
+        return lambda: monkeypatch.setattr(choice, "_is_native", False)
 
     @pytest.mark.parametrize("state_dtype", [None, "bfloat16", "float64"])
     @pytest.mark.parametrize("rule", RULES)
@@ -170,7 +171,7 @@ class TestNumPy:
         stores = {name: rng.choice(values) for name in names if rng.random() < 0.7}
         program = tracer.program(stores, sums=[pick() + values[0], 3], peaks=[pick() * values[1]])
         start, outcomes = rng.standard_normal((4, 77)), []
-        for make in (PlainSweep, lambda *given: sweep.make_sweep(*given, team.enlist)):
+        for make in (UfuncSweep, lambda *given: sweep.make_sweep(*given, team.enlist)):
             arrays, table = start.copy(), Table(columns, [77])
             for name, array in zip(names, arrays, strict=True):
                 table.point(name, array)
@@ -188,8 +189,11 @@ class TestNumPy:
                 "import importlib.metadata as m; m.version = lambda _: m.distribution('-')",
                 "NotFound",
             ),
-            ("from thalweg.kernels import native; native.compile_text = None", "failed (TypeError"),
-            ("from thalweg.kernels import backend; backend.IS_AS_ASSUMED = False", "laid out"),
+            (
+                "from thalweg.kernels.native import jit; jit.compile_text = None",
+                "failed (TypeError",
+            ),
+            ("from thalweg.kernels import choice; choice.IS_AS_ASSUMED = False", "laid out"),
         ],
     )
     def test_it_serves_with_one_warning(self, prelude, cause, python, tmp_path):
@@ -211,7 +215,7 @@ class TestNumPy:
         assert python(script, THALWEG_BACKEND="NumPy").split() == ["False", "0", "False"]
 
     def test_a_misspelt_choice_is_refused(self, monkeypatch):
-        monkeypatch.setattr(backend, "_is_native", None)
+        monkeypatch.setattr(choice, "_is_native", None)
         monkeypatch.setenv("THALWEG_BACKEND", "numbpy")
         with pytest.raises(ValueError, match="THALWEG_BACKEND must be 'numpy'"):
             tw.Optimizer(np.zeros(1), "adam")
@@ -219,7 +223,7 @@ class TestNumPy:
 
 class TestTheCache:
     SCRIPT = f"""{JOB}
-from thalweg.kernels import tiers
+from thalweg.kernels.native import tiers
 from thalweg.precompile import precompile
 job()
 print(precompile(), tiers._compilation is not None)
@@ -245,15 +249,15 @@ print(precompile(), tiers._compilation is not None)
         assert printed.split() == ["True", "True", "True"]
 
     def test_its_key_has_the_version_of_numba(self, monkeypatch):
-        before = native._environment()
+        before = jit._environment()
         monkeypatch.setattr(importlib.metadata, "version", lambda _: "0.1")
-        assert native._environment.__wrapped__() != before
+        assert jit._environment.__wrapped__() != before
 
     def test_code_that_does_not_link_is_not_kept(self, monkeypatch, tmp_path):
         monkeypatch.setenv("THALWEG_CACHE_DIR", str(tmp_path))
-        monkeypatch.setattr(native, "link", None)
+        monkeypatch.setattr(jit, "link", None)
         with pytest.raises(TypeError):
-            native.kernel(scaling(0.123))
+            jit.kernel(scaling(0.123))
         assert not list(tmp_path.iterdir())
 
     def test_the_command_fills_it(self, capsys):
@@ -273,7 +277,7 @@ def test_a_thousand_links_beside_3_gb_arrays():
     for k in range(1000):
         arrays = [*arrays[-40:], np.empty(3 << 30, "u1")]
         x = np.zeros(9)
-        loop = kind(native.kernel(scaling(k + 0.5))["loop"])
+        loop = kind(jit.kernel(scaling(k + 0.5))["loop"])
         loop(ctypes.byref(ctypes.c_int64(x.ctypes.data)), 0, 0, x.size, 0, 0)
         assert (x == k + 0.5).all()
 

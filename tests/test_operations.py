@@ -27,7 +27,7 @@ def test_torch_and_triton(option, dtype, monkeypatch):
 
     if option == "fused":
         pytest.importorskip("triton")
-        monkeypatch.setattr("thalweg.torch.tensors.is_on_gpu", lambda _: True)
+        monkeypatch.setattr("thalweg.backends.torch.tensors.is_on_gpu", lambda _: True)
     p = torch.zeros(len(FIRST), dtype=getattr(torch, dtype))
     optimizer = thalweg.torch.RuleOptimizer([p], RULE, **{"fused": False, option: True})
     for g in (FIRST, SECOND):

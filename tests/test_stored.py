@@ -10,7 +10,7 @@ import torch
 from stored.front_ends import METHODS, in_jax, in_torch, step_torch, torch_optimizer
 
 import thalweg as tw
-from thalweg.torch.flat import Flat
+from thalweg.backends.torch.flat import FlatParameters
 
 STORED = Path(__file__).parent / "stored"
 RUNS = [(place, name) for place in ("torch", "jax") for name in METHODS]
@@ -19,7 +19,7 @@ RUNS = [(place, name) for place in ("torch", "jax") for name in METHODS]
 @pytest.mark.parametrize(("place", "name"), [*RUNS, ("device", "lbfgs"), ("device", "bfgs")])
 def test_a_run_goes_on(place, name, tmp_path, monkeypatch):
     if place == "device":
-        monkeypatch.setattr(Flat, "is_at_hand", False)
+        monkeypatch.setattr(FlatParameters, "is_at_hand", False)
     path = shutil.copy(STORED / f"checkpoint-1-{place}-{name}.safetensors", tmp_path)
     run, saved = in_jax if place == "jax" else in_torch, tw.read_checkpoint(path)
     resumed = run(name, max_steps=30 if name == "adam" else 200, checkpoint=path)
@@ -46,10 +46,23 @@ def test_a_state_of_torch_goes_on():
 
 @pytest.mark.parametrize(
     "name",
-    """jax.curvature:Matrix jax.curvature:Ring jax.first_order:RuleState jax.quasi_newton:Anchor
-    jax.quasi_newton:DirectionState jax.quasi_newton:SearchState jax.quasi_newton:TrialState
-    optimizer.nonfinite:Skips optimizer.optimizer:Optimizer rules.adam:Adam schedules:cosine
-    torch.lbfgs:LBFGS torch.optimizers:Adam torch.ranks:Borrowed torch.tuning:Schedules""".split(),
+    [
+        "jax.curvature:Matrix",
+        "jax.curvature:Ring",
+        "jax.first_order:RuleState",
+        "jax.quasi_newton:Anchor",
+        "jax.quasi_newton:DirectionState",
+        "jax.quasi_newton:SearchState",
+        "jax.quasi_newton:TrialState",
+        "optimizer.nonfinite:Skips",
+        "optimizer.optimizer:Optimizer",
+        "rules.adam:Adam",
+        "schedules:cosine",
+        "torch.lbfgs:LBFGS",
+        "torch.optimizers:Adam",
+        "torch.ranks:Borrowed",
+        "torch.tuning:Schedules",
+    ],
 )
 def test_the_classes_that_users_pickles_name_stay_where_they_are(name):
     assert isinstance(pkgutil.resolve_name(f"thalweg.{name}"), type)

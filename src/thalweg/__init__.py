@@ -10,7 +10,7 @@ from thalweg.drivers.loop import result_so_far
 from thalweg.drivers.minimize import minimize
 from thalweg.drivers.result import Result
 from thalweg.drivers.stages import Stage
-from thalweg.kernels.team import get_num_threads, set_num_threads
+from thalweg.kernels.native.team import get_num_threads, set_num_threads
 from thalweg.optimizer import Optimizer, SkippedStepWarning
 from thalweg.problem.gradient_check import GradientCheck, check_gradient
 from thalweg.quasi_newton import BFGS, LBFGS

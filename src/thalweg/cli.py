@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import thalweg
 from thalweg import view
-from thalweg.kernels import cache
+from thalweg.kernels.native import cache
 from thalweg.precompile import precompile
 
 

@@ -1,6 +1,7 @@
 """Wait for the compiler, for an image that is being built or a job that is being timed."""
 
-from thalweg.kernels import binder, rows, sweep, team
+from thalweg.kernels import rows, sweep
+from thalweg.kernels.native import binder, team
 from thalweg.quasi_newton import dense, limited, vectors
 
 

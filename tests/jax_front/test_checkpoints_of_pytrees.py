@@ -9,7 +9,7 @@ from resuming import Fault, assert_same
 
 import thalweg as tw
 import thalweg.jax as twx
-from thalweg.jax.stages import Chunked
+from thalweg.backends.jax.descent import Chunked
 
 START = {"w": np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3), "b": np.float32(0.5)}
 

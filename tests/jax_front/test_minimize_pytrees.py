@@ -10,7 +10,7 @@ from flax import nnx
 
 import thalweg as tw
 import thalweg.jax as twx
-from thalweg.jax.chunks import Chunk
+from thalweg.backends.jax.chunks import Chunk
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -80,7 +80,7 @@ def test_the_result_is_that_of_tw_minimize(loss, settings):
 def test_python_stays_out_of_the_loop_and_nothing_is_compiled_again(monkeypatch):
     traces, calls, run = [], [], Chunk.run
     monkeypatch.setattr(Chunk, "run", lambda *given: calls.append(1) or run(*given))
-    monkeypatch.setattr("thalweg.jax.stages._SECONDS", 1e9)
+    monkeypatch.setattr("thalweg.backends.jax.descent._SECONDS", 1e9)
 
     def loss(w, x):
         traces.append(1)

@@ -10,19 +10,21 @@ import torch.distributed as dist
 from helpers import Everything, assert_close, drive, parameters, twins
 
 import thalweg.torch as optim
-from thalweg.torch import binder, internals, table_lane, tensors, zero
+from thalweg.backends.torch import internals, tensors
+from thalweg.backends.torch.steps import binder, table_lane
+from thalweg.torch import ranks
 
 PACKAGE = Path(optim.__file__).parents[1]
 
 WORK = """
 import torch, thalweg.torch as optim
-from thalweg.torch import internals
+from thalweg.backends.torch import internals
 
 {}
 import importlib, sys
-for name in [name for name in sys.modules if name.startswith("thalweg.torch")]:
+for name in [name for name in sys.modules if name.startswith(("thalweg.torch", "thalweg.backends"))]:
     del sys.modules[name]
-optim, internals = map(importlib.import_module, ["thalweg.torch", "thalweg.torch.internals"])
+optim, internals = map(importlib.import_module, ["thalweg.torch", "thalweg.backends.torch.internals"])
 
 x, table, calls = torch.ones(3, requires_grad=True), torch.ones(4, 2, requires_grad=True), []
 search = optim.LBFGS([x, table])
@@ -37,7 +39,7 @@ print(*ends, calls, sorted(internals.missing))
 
 def test_only_one_file_names_them():
     private = re.compile(r"(torch[\w.]*|host|tensor|grad|param)\._[A-Za-z]|_foreach_\w|_getframe")
-    files = [*PACKAGE.glob("torch/*.py"), *PACKAGE.glob("kernels/**/*.py")]
+    files = [*PACKAGE.glob("**/torch/**/*.py"), *PACKAGE.glob("kernels/**/*.py")]
     assert [f.name for f in files if private.search(f.read_text("utf-8"))] == ["internals.py"]
 
 
@@ -67,7 +69,9 @@ def test_steps_need_no_foreach_operation(rule, monkeypatch):
     expected = steps(twins(params := parameters()))
     monkeypatch.setattr(internals, "_find", lambda _, otherwise: otherwise)
     for module in ("foreach", "tensor_lane"):
-        monkeypatch.setattr(f"thalweg.torch.{module}.foreach", internals.foreach.__wrapped__)
+        monkeypatch.setattr(
+            f"thalweg.backends.torch.steps.{module}.foreach", internals.foreach.__wrapped__
+        )
     assert_close(steps(params), expected)
 
 
@@ -91,7 +95,7 @@ def test_the_fast_paths_are_taken(monkeypatch):
 def test_no_mangled_name_is_called_on_an_untested_release_or_without_the_gil(why, monkeypatch):
     expected = drive(optim.Adam(twins(params := parameters())), 3)
     monkeypatch.setattr(binder, why, {"IS_TESTED": False, "may_borrow": lambda: False}[why])
-    monkeypatch.setattr(table_lane, "Binder", None)
+    monkeypatch.setattr(table_lane, "TensorBinder", None)
     assert_close(drive(optim.Adam(params), 3), expected, 0)
 
 
@@ -118,4 +122,4 @@ class TestZeRO:
         del wrapped.process_group
         with pytest.raises(RuntimeError, match="process_group="):
             drive(wrapped, 1)
-        zero.group_of(wrapped.optim)
+        ranks.group_of(wrapped.optim)

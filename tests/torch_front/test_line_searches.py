@@ -14,7 +14,7 @@ from resuming import Fault, assert_same, failing
 
 import thalweg as tw
 import thalweg.torch as optim
-from thalweg.torch.flat import Flat
+from thalweg.backends.torch.flat import FlatParameters
 
 pytestmark = pytest.mark.usefixtures("double")
 
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("double")
 def vectors(request, monkeypatch):
     """With "tensors", the CPU is treated as any other device would be."""
     if request.param == "tensors":
-        monkeypatch.setattr(Flat, "is_at_hand", False)
+        monkeypatch.setattr(FlatParameters, "is_at_hand", False)
     return request.param
 
 
@@ -269,9 +269,11 @@ def test_minimize_gives_what_numpy_gives(method, vectors, monkeypatch):
 
 @pytest.mark.parametrize("method", [tw.LBFGS(), tw.BFGS()])
 def test_tensors_bring_no_vector_to_the_host_in_mid_run(method, monkeypatch):
-    monkeypatch.setattr(Flat, "is_at_hand", False)
-    fetches, seen, to_host = [], [], Flat.to_host
-    monkeypatch.setattr(Flat, "to_host", lambda *given: fetches.append(1) or to_host(*given))
+    monkeypatch.setattr(FlatParameters, "is_at_hand", False)
+    fetches, seen, to_host = [], [], FlatParameters.to_host
+    monkeypatch.setattr(
+        FlatParameters, "to_host", lambda *given: fetches.append(1) or to_host(*given)
+    )
     x = torch.tensor([-1.2, 1.0] * 160, requires_grad=True)
     optim.minimize(
         lambda: rosenbrock(x), x, method, max_steps=50, callback=lambda _: seen.append(len(fetches))

@@ -11,8 +11,8 @@ import thalweg.torch as optim
 from benchmarks.gpu import DTYPES, RULES, run
 
 pytest.importorskip("triton")
-from thalweg.kernels.gpu.passes import BLOCK
-from thalweg.torch.device_plan import DevicePlan
+from thalweg.backends.torch.steps.device_plan import DevicePlan
+from thalweg.kernels.triton.passes import BLOCK
 
 # The interpreter computes masked elements too.
 pytestmark = pytest.mark.filterwarnings("ignore:(divide by zero|invalid value|overflow) enc")
@@ -22,7 +22,7 @@ SIZES = 0, 1, BLOCK.value - 1, BLOCK.value, BLOCK.value + 1, 300
 
 @pytest.fixture(autouse=True)
 def _fused_means_triton(monkeypatch):
-    monkeypatch.setattr("thalweg.torch.tensors.is_on_gpu", lambda _: True)
+    monkeypatch.setattr("thalweg.backends.torch.tensors.is_on_gpu", lambda _: True)
 
 
 def test_what_selects_the_kernel():
@@ -173,8 +173,8 @@ def test_a_graph_sends_its_own_table_and_refuses_what_it_would_freeze(monkeypatc
     )
     drive(plain, 1)
     drive(scheduled, 1)
-    for module in ("device_plan", "rule_optimizer"):
-        monkeypatch.setattr(f"thalweg.torch.{module}.is_capturing", lambda _: True)
+    for module in ("backends.torch.steps.device_plan", "torch.rule_optimizer"):
+        monkeypatch.setattr(f"thalweg.{module}.is_capturing", lambda _: True)
     with Operations() as seen:
         plain.step()
     table = plain._plan.lanes[0].mirror.tensor
@@ -191,6 +191,7 @@ COMPILE = """
     from triton.runtime import driver, jit
     sys.path[:0] = {paths}
     import thalweg as tw, thalweg.torch as optim
+    from thalweg.backends.torch import tensors
     from benchmarks.gpu import DTYPES, RULES
     from helpers import Everything, drive, parameters
 
@@ -202,7 +203,7 @@ COMPILE = """
         made[kernel.__name__] = launch(kernel, *args, warmup=True, **options)
 
     driver.set_active(AbsentCard())
-    jit.JITFunction.run, optim.tensors.is_on_gpu = compile_only, lambda _: True
+    jit.JITFunction.run, tensors.is_on_gpu = compile_only, lambda _: True
     cases = [(rule, torch.float32) for rule in RULES.values()]
     cases += [(rule, dtype) for rule in (RULES["AdamW"], Everything()) for dtype in DTYPES]
     for rule, dtype in [*cases, (tw.Adam(state_dtype="bfloat16"), torch.float32)]:

@@ -78,7 +78,7 @@ def clipped_adam_by_tensor_operations(job):
 
 def bad_element_and_clipping_by_triton(job):
     with (
-        mock.patch("thalweg.torch.tensors.is_on_gpu", return_value=job.kind != "alone"),
+        mock.patch("thalweg.backends.torch.tensors.is_on_gpu", return_value=job.kind != "alone"),
         warnings.catch_warnings(action="ignore"),
     ):
         optimizer = job.adam(lr=0.05, max_grad_norm=0.05, fused=True)

@@ -13,7 +13,7 @@ from thalweg.quasi_newton.limited import LimitedMemory
 from thalweg.rules import RULES, Rule
 from thalweg.settings import COUNT, Settings, by_name, setting
 from thalweg.solver.base import Point, Solver
-from thalweg.solver.first_order import FirstOrder
+from thalweg.solver.first_order import ArrayDescent
 from thalweg.solver.landscape import Landscape
 from thalweg.solver.quasi_newton import QuasiNewton
 from thalweg.solver.stationarity import Stationarity
@@ -92,7 +92,7 @@ def _begin(
         return begin_search(method, start, objective.landscape, test, hints)
     if hints.descent:
         return hints.descent(method, start, objective, test, max_steps)  # type: ignore[no-any-return]
-    return FirstOrder(
+    return ArrayDescent(
         method, start, objective.landscape, test, max_steps, hints.enlist, hints.is_tidy
     )
 

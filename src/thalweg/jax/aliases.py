@@ -12,7 +12,7 @@ import jax
 from optax import GradientTransformationExtraArgs as Transformation
 
 from thalweg import rules
-from thalweg.jax.first_order import FirstOrder
+from thalweg.backends.jax.step import FirstOrder
 from thalweg.rules import Rule, variants
 from thalweg.settings import NON_NEGATIVE
 

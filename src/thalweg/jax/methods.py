@@ -6,8 +6,8 @@ import jax
 import optax
 from optax import GradientTransformationExtraArgs as Transformation
 
+from thalweg.backends.jax.step import FirstOrder, RuleState, Tree
 from thalweg.drivers.stages import checked_method
-from thalweg.jax.first_order import FirstOrder, RuleState, Tree
 from thalweg.jax.quasi_newton import Directions, Searches, TrialState
 from thalweg.quasi_newton import LBFGS
 from thalweg.rules import Rule

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from thalweg.backends.jax.descent import Stages
+from thalweg.backends.jax.loss import Loss
 from thalweg.drivers.minimize import Callback, solve
 from thalweg.drivers.result import Result
 from thalweg.drivers.stages import stages_of
-from thalweg.jax.problem import Problem
-from thalweg.jax.stages import Stages
 from thalweg.problem.hints import Hints
 from thalweg.quasi_newton import LBFGS
 from thalweg.record.checkpoint import Checkpoint
@@ -54,9 +54,7 @@ def minimize(
         raise TypeError(f"loss must be a function of the parameters, not {loss!r}")
     if (batch is None) != (key is None):
         raise ValueError("batch and key go together: give both, or neither")
-    problem = Problem(
-        loss, params, args if isinstance(args, tuple) else (args,), has_aux, batch, key
-    )
+    problem = Loss(loss, params, args if isinstance(args, tuple) else (args,), has_aux, batch, key)
     bounds = problem.bounds(bounds)
     run = Stages(problem, stages_of(method)[0][0], bounds, target, bool(callback))
     return solve(

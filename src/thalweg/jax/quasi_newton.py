@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from thalweg.backends.jax.flat import FlatTree
 from thalweg.jax.curvature import Matrix, Ring, blank, dot
-from thalweg.jax.flat import Flat
 from thalweg.quasi_newton import BFGS, LBFGS, line_search
 from thalweg.quasi_newton.line_search import ROUNDINGS, Sample, Search, Wolfe
 from thalweg.schedules import value_at
@@ -67,7 +67,7 @@ class Directions:
     is_scaled: bool = True
 
     def init(self, params: Tree) -> Any:
-        flat = Flat(params)
+        flat = FlatTree(params)
         zeros = jnp.zeros(sum(flat.sizes), flat.dtype)
         point = jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x)), params)
         anchor = Anchor(point, zeros, jnp.zeros((), flat.dtype), jnp.zeros((), flat.dtype))
@@ -84,7 +84,7 @@ class Directions:
         return flat.split(step * d), DirectionState(state.count + 1, model, anchor)
 
     def _aim(
-        self, model: Any, anchor: Anchor, flat: Flat, x: Array, g: Array, rounding: Any = None
+        self, model: Any, anchor: Anchor, flat: FlatTree, x: Array, g: Array, rounding: Any = None
     ) -> tuple[Any, Array]:
         """Given the `rounding` of x, the model learns the variables' scales."""
         s, y = x - flat.join(anchor.point), (g - anchor.gradient) * anchor.y_scale
@@ -92,7 +92,7 @@ class Directions:
         fallback = lax.cond(model.pairs > 0, lambda g: jnp.ones((), g.dtype), _unit_step, g)
         return model, model.direction(g, fallback, self.is_scaled, rounding)
 
-    def _first_step(self, count: Array, flat: Flat) -> Array:
+    def _first_step(self, count: Array, flat: FlatTree) -> Array:
         return jnp.asarray(value_at(self.rate, count), flat.dtype)
 
     def _begin(self, value: Array, slope: Array, step: Array) -> Array:
@@ -205,22 +205,22 @@ class Trials(Directions):
         return flat.split(move), TrialState(state.count + 1, model, anchor, d, packed)
 
 
-def _flat(params: Tree) -> Flat:
+def _flat(params: Tree) -> FlatTree:
     if params is None:
         raise ValueError("a quasi-Newton method needs the parameters: pass them to update")
-    return Flat(params)
+    return FlatTree(params)
 
 
 def _like(old: Tree, new: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.asarray(b, a.dtype), old, new)
 
 
-def _rounding(flat: Flat, params: Tree) -> Any:
+def _rounding(flat: FlatTree, params: Tree) -> Any:
     """About a unit in the last place of each variable, in the precision of its own leaf."""
     return abs(flat.join(jax.tree.map(lambda x: jnp.finfo(jnp.result_type(x)).eps * x, params)))
 
 
-def _downhill_is_negative(flat: Flat, g: Array) -> Tree:
+def _downhill_is_negative(flat: FlatTree, g: Array) -> Tree:
     """As `jax.grad` would give it, for the user to conjugate as they do any other."""
     return jax.tree.map(jnp.conj, flat.split(g))
 

@@ -1,7 +1,5 @@
-"""How a formula meets memory.
+"""How a program meets memory: as machine code, as calls of NumPy, or as a Triton kernel.
 
-`trace` records a formula as a program. `lower` and `native` turn that into a loop of machine code,
-and `ufuncs` into calls of NumPy; `backend` chooses between them. `sweep` runs one loop over many
-arrays, and `chain` many loops over the same vectors, on the threads of `team`. The routines around
-the loops run as Python until `compiler` has put them in the `cache`; `tiers` makes that change.
+`choice` picks between the first two. `sweep` runs one program over many arrays, and `chain` many
+programs over the same vectors.
 """

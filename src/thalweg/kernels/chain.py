@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from thalweg.kernels.records import CHAIN_BLOCK, LINK_COLUMNS, LINK_SCRATCH, Chain, Link
-from thalweg.kernels.trace import Program
 from thalweg.loading import LOADING
+from thalweg.program.trace import Program
 
 
 class Step(NamedTuple):
@@ -35,7 +35,7 @@ class Loops(NamedTuple):
     @classmethod
     def native(cls) -> "Loops":
         with LOADING:
-            from thalweg.kernels.native import kernel
+            from thalweg.kernels.native.jit import kernel
 
         return cls(kernel, CHAIN_BLOCK, True)
 
@@ -43,7 +43,7 @@ class Loops(NamedTuple):
     def plain(cls) -> "Loops":
         """Only interpreted routines can call these."""
         with LOADING:
-            from thalweg.kernels.plain import links, loop
+            from thalweg.kernels.numpy import links, loop
 
         return cls(links.kernel, loop.STRETCH_BYTES // 8, False)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from thalweg.kernels.layout import IS_AS_ASSUMED, OBJECT_HEADER
+from thalweg.kernels.native.layout import IS_AS_ASSUMED, OBJECT_HEADER
 
 Vector: TypeAlias = NDArray[Any]
 """A flat, contiguous array of float32 or float64."""

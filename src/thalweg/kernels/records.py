@@ -100,12 +100,12 @@ class Binding(ctypes.Structure):
 
 
 class Bindings(ctypes.Structure):
-    """A list of bindings, the sorted byte ranges of the pinned arrays, and a list of sequels."""
+    """A list of bindings, the sorted byte ranges of the pinned arrays, and a list of queue."""
 
-    _fields_ = fields("first count spans span_count array_type sequels sequel_count")
+    _fields_ = fields("first count spans span_count array_type queue queue_length")
 
 
-class Sequel(ctypes.Structure):
+class QueuedJob(ctypes.Structure):
     """A job to run once the arrays are bound. It fails if its first total exceeds `limit`."""
 
     _fields_ = [*fields("run job totals"), ("limit", ctypes.c_double)]

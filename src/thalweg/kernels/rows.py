@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thalweg.kernels.memory import address
-from thalweg.kernels.tiers import Routines
+from thalweg.kernels.native.tiers import Routines
 
-ROUTINES = Routines("kernels.routines.rows", number=5, add=6)
+ROUTINES = Routines("kernels.native.routines.rows", number=5, add=6)
 
 
 class Rows(NamedTuple):

@@ -8,16 +8,16 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from thalweg.kernels import backend
+from thalweg.kernels import choice
 from thalweg.kernels.memory import address
-from thalweg.kernels.records import BLOCK, TOTALS, Job, Sequel
+from thalweg.kernels.native.team import Enlist
+from thalweg.kernels.native.tiers import Routines
+from thalweg.kernels.records import BLOCK, TOTALS, Job, QueuedJob
 from thalweg.kernels.table import Table
-from thalweg.kernels.team import Enlist
-from thalweg.kernels.tiers import Routines
-from thalweg.kernels.trace import Program
 from thalweg.loading import LOADING
+from thalweg.program.trace import Program
 
-ROUTINES = Routines("kernels.routines.sweep", block=2, run=1)
+ROUTINES = Routines("kernels.native.routines.sweep", block=2, run=1)
 _BYTES_FOR_A_THREAD = 1 << 18
 _BEYOND_CACHE = 1 << 22  # elements
 
@@ -34,7 +34,7 @@ class Sweep(Protocol):
 
     def run(self) -> None: ...
 
-    def as_sequel(self, limit: float) -> Sequel | None:
+    def as_queued(self, limit: float) -> QueuedJob | None:
         """To be run from native code, if it can be and is too small for threads to pay."""
 
 
@@ -46,12 +46,12 @@ def make_sweep(
     flush: bool = False,
 ) -> Sweep:
     """`settings` are the shared inputs. With `flush`, subnormal results may be rounded to zero."""
-    if code := backend.natively(lambda: _code(program, flush)):
+    if code := choice.natively(lambda: _code(program, flush)):
         return NativeSweep(program, code, table, settings, enlist)
     with LOADING:
-        from thalweg.kernels.plain.sweep import PlainSweep
+        from thalweg.kernels.numpy.sweep import UfuncSweep
 
-    return PlainSweep(program, table, settings)
+    return UfuncSweep(program, table, settings)
 
 
 class _Code(NamedTuple):
@@ -64,12 +64,12 @@ class _Code(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def _code(program: Program, flush: bool) -> _Code | None:
     with LOADING:
-        from thalweg.kernels import native
+        from thalweg.kernels.native import jit
 
-    if not native.can_run(program):
+    if not jit.can_run(program):
         return None
     ROUTINES.compiled()  # so that the compiler is at work while the loop is made
-    kernel = native.kernel(program, flush)
+    kernel = jit.kernel(program, flush)
     streams = len(program.stores) + sum(node.op == "load" for node in program.nodes)
     element_bytes = streams * np.dtype(program.dtype).itemsize
     return _Code(kernel["prepare"], kernel["loop"], len(program.shared_terms()), element_bytes)
@@ -114,10 +114,10 @@ class NativeSweep:
         self._grain = max(BLOCK, _BYTES_FOR_A_THREAD // code.element_bytes)
         self._is_small = table.size < 2 * self._grain
 
-    def as_sequel(self, limit: float) -> Sequel | None:
+    def as_queued(self, limit: float) -> QueuedJob | None:
         if not (self._is_small and ROUTINES.compiled()):
             return None
-        return Sequel(ROUTINES.addresses["run"], self._address.value, self._job.totals, limit)
+        return QueuedJob(ROUTINES.addresses["run"], self._address.value, self._job.totals, limit)
 
     def run(self) -> None:
         job, compiled = self._job, ROUTINES.compiled()

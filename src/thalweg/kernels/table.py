@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from thalweg.kernels.memory import address
 from thalweg.kernels.records import Entry
-from thalweg.kernels.trace import Column
+from thalweg.program.trace import Column
 
 HEAD = ctypes.sizeof(Entry) // 8
 

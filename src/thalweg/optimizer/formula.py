@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from thalweg.kernels.rounding import HALVES, rounded
-from thalweg.kernels.trace import Column, Program, Tracer
 from thalweg.ops import Real
+from thalweg.program.rounding import HALVES, rounded
+from thalweg.program.trace import Column, Program, Tracer
 from thalweg.rules.base import Rule, Scalar
 from thalweg.rules.options import toward
 
@@ -20,7 +20,7 @@ class Formula:
     """The first pass reads the gradient, for its largest element and its norm. The second clips
     it, applies the rule and averages the result, in place.
 
-    `settings` names the dials. The parameters, column ".x", are of `stored_dtype`; the gradient is
+    `settings` names the coefficients. The parameters, column ".x", are of `stored_dtype`; the gradient is
     column ".g". Half precision is computed in float32.
     """
 
@@ -54,7 +54,7 @@ class Formula:
         self.limit = math.sqrt(np.finfo(np.float64 if is_double else np.float32).max)
         """The largest gradient whose square is finite."""
         self.scales = rule.max_grad_norm is not None
-        """Whether the gradient's squares are summed, and it is multiplied by the dial ".clip"."""
+        """Whether the gradient's squares are summed, and it is multiplied by the coefficient ".clip"."""
 
     def measure(self) -> Program:
         """Its totals are the sum of squares, if the step `scales`, and then the largest element."""

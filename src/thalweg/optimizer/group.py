@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thalweg.kernels import team
 from thalweg.kernels.memory import aligned_zeros
+from thalweg.kernels.native import team
 from thalweg.kernels.sweep import make_sweep
 from thalweg.kernels.table import Table
-from thalweg.optimizer.dials import Dials
+from thalweg.optimizer.coefficients import Coefficients
 from thalweg.optimizer.formula import Formula
 
 
@@ -21,7 +21,7 @@ class Group:
     def __init__(
         self,
         formula: Formula,
-        dials: Dials,
+        coefficients: Coefficients,
         sizes: Sequence[int],
         enlist: team.Enlist = team.enlist,
     ) -> None:
@@ -36,8 +36,10 @@ class Group:
             for row in range(len(sizes)):
                 self.table.point(name, self.state_of(row, name), row)
 
-        self.measure = make_sweep(formula.measure(), self.table, dials.array, enlist)
-        self.update = make_sweep(formula.update(), self.table, dials.array, enlist, flush=True)
+        self.measure = make_sweep(formula.measure(), self.table, coefficients.array, enlist)
+        self.update = make_sweep(
+            formula.update(), self.table, coefficients.array, enlist, flush=True
+        )
         self.update.carried[:] = list(formula.scalars.values())
         self.largest_slot = int(formula.scales)
         """Where `measure.totals` has the largest element. The sum of squares comes before it."""

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from thalweg.kernels.binder import Binder, binder, can_bind
-from thalweg.kernels.records import Sequel
+from thalweg.kernels.native.binder import Binder, binder, can_bind
+from thalweg.kernels.records import QueuedJob
 from thalweg.optimizer.engine import Engine
 from thalweg.optimizer.formula import AVERAGE, Formula
 from thalweg.optimizer.group import Group
@@ -51,13 +51,13 @@ class Optimizer:
         self._engine = engine = Engine(rule)
         for precision in sorted({p.precision for p in self._parameters}):
             members = [p for p in self._parameters if p.precision == precision]
-            formula = Formula(rule, engine.dials.names, precision)
-            group = Group(formula, engine.dials, [p.size for p in members])
+            formula = Formula(rule, engine.coefficients.names, precision)
+            group = Group(formula, engine.coefficients, [p.size for p in members])
             engine.groups.append(group)
             for row, parameter in enumerate(members):
                 parameter.join(group, row)
         self._binder: Binder | None = None
-        self._sequels: list[Sequel] = []
+        self._queue: list[QueuedJob] = []
         self._footprint: Footprint | None = None
         self._follow_params()
         self._averages = rule.average is not None
@@ -92,11 +92,11 @@ class Optimizer:
     @property
     def lr(self) -> float:
         """The rate of the next step. Assign a number or a schedule to replace the method's."""
-        return self._engine.dials.rate_at(self.steps)
+        return self._engine.coefficients.rate_at(self.steps)
 
     @lr.setter
     def lr(self, rate: Hyper) -> None:
-        self._engine.dials.replace_rate(rate)
+        self._engine.coefficients.replace_rate(rate)
 
     @property
     def averaged(self) -> Any:
@@ -115,9 +115,9 @@ class Optimizer:
         with self._lock:
             engine, bind = self._engine, self._binder
             arrays = self._leaves(self._params) + self._leaves(grads)
-            if bind and self._sequels:
-                if engine.dials.scheduled:
-                    engine.dials.turn_to(engine.steps)
+            if bind and self._queue:
+                if engine.coefficients.scheduled:
+                    engine.coefficients.evaluate_at(engine.steps)
                 engine.steps += 1  # first, since Ctrl-C is heard as the kernel returns
                 if bind(arrays):
                     self._skips.in_a_row = 0
@@ -204,7 +204,9 @@ class Optimizer:
         engine.update()
         self._skips.in_a_row = 0
         self._lagging = any(p.stamps is not None for p in parameters)
-        self._clock = self._clock + log_kept(engine.dials[".share"]) if self._lagging else 0.0
+        self._clock = (
+            self._clock + log_kept(engine.coefficients[".share"]) if self._lagging else 0.0
+        )
         for parameter in parameters:
             parameter.after_update(self._clock)
         return True
@@ -219,8 +221,8 @@ class Optimizer:
             bind, footprint = None, Footprint({p.name: p.array for p in parameters})
         if bind is None and can_bind():
             xs, gradients = zip(*(p.expected() for p in parameters), strict=True)
-            self._sequels = self._engine.as_sequels()
-            bind = binder(xs + gradients, footprint.spans, self._sequels)
+            self._queue = self._engine.as_queue()
+            bind = binder(xs + gradients, footprint.spans, self._queue)
         self._binder, self._footprint = bind, footprint
         return footprint
 
@@ -238,7 +240,7 @@ class Optimizer:
         return {
             "method": type(self.method).__name__,
             "steps": self.steps,
-            "lr": self._engine.dials.replaced_rate,
+            "lr": self._engine.coefficients.replaced_rate,
             "skipped": self._skips.total,
             "skipped_in_a_row": self._skips.in_a_row,
             "average_total": self._engine.average_total,
@@ -249,7 +251,7 @@ class Optimizer:
     def _restore(self, saved: Mapping[str, Any]) -> None:
         numbers = checked_state(saved, self.method, self._parameters)
         engine, skips = self._engine, self._skips
-        engine.dials.replace_rate(saved["lr"])
+        engine.coefficients.replace_rate(saved["lr"])
         engine.steps, skips.total, skips.in_a_row, engine.average_total, self._clock = numbers
         for parameter in self._parameters:
             parameter.restore(saved["state"][parameter.name])

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thalweg.given import as_array
-from thalweg.kernels.binder import Expected
 from thalweg.kernels.memory import address
+from thalweg.kernels.native.binder import Expected
 from thalweg.kernels.rows import Rows
 from thalweg.optimizer.formula import AVERAGE, STAMPS, STEP
 from thalweg.optimizer.group import Group

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from thalweg.kernels import team
+from thalweg.kernels.native import team
 from thalweg.snapshot import Resumable
 
 

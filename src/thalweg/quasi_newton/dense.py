@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from thalweg import snapshot
 from thalweg.box import Box
 from thalweg.kernels.memory import Vector, address
-from thalweg.kernels.team import Enlist
-from thalweg.kernels.tiers import Routines
+from thalweg.kernels.native.team import Enlist
+from thalweg.kernels.native.tiers import Routines
 from thalweg.quasi_newton import scales
 from thalweg.quasi_newton.frame import AS_IT_IS, GRADIENT, HIGH, KEPT, LOW, ROWS, STEP, Model
 from thalweg.quasi_newton.methods import BFGS

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from thalweg import snapshot
 from thalweg.box import Box
 from thalweg.kernels.memory import Vector, address
-from thalweg.kernels.team import Enlist
-from thalweg.kernels.tiers import Routines
+from thalweg.kernels.native.team import Enlist
+from thalweg.kernels.native.tiers import Routines
 from thalweg.quasi_newton import scales
 from thalweg.quasi_newton.frame import AIM, AS_IT_IS, COMBINE, FAILED, NEEDS_BOX
 from thalweg.quasi_newton.methods import LBFGS

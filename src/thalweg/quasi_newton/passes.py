@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thalweg.box import is_held, projected
-from thalweg.kernels import backend
+from thalweg.kernels import choice
 from thalweg.kernels.chain import BuiltChain, Loops, Step
 from thalweg.kernels.memory import address
 from thalweg.kernels.records import LINK_SCRATCH
-from thalweg.kernels.trace import Column, Program, Tracer
 from thalweg.ops import Real, clip, minimum, where
+from thalweg.program.trace import Column, Program, Tracer
 from thalweg.quasi_newton.frame import PRODUCTS, SETTINGS, Layout, State
 
 _REGISTERS = {name: getattr(State, name).offset for name, *_ in State._fields_}
 
 
-class Kind(NamedTuple):
+class VectorKind(NamedTuple):
     """All that the passes depend on. A memory of 0 gets only those along a line."""
 
     dtype: str
@@ -37,7 +37,7 @@ class Kind(NamedTuple):
 class Passes:
     """The chains for one kind of run. `of` makes each set once."""
 
-    def __init__(self, kind: Kind, loops: Loops) -> None:
+    def __init__(self, kind: VectorKind, loops: Loops) -> None:
         self.kind, self._bounded, self.loops = kind, kind.box != "none", loops
         self.layout = Layout.of(kind.memory, self._bounded)
         steps = {
@@ -77,8 +77,8 @@ class Passes:
 
     @staticmethod
     @functools.cache
-    def of(kind: Kind) -> "Passes":
-        native = backend.natively(lambda: Passes(kind, Loops.native()))
+    def of(kind: VectorKind) -> "Passes":
+        native = choice.natively(lambda: Passes(kind, Loops.native()))
         return native or Passes(kind, Loops.plain())
 
     @functools.cache  # noqa: B019 (each set is kept anyway; a cached_property would hold a lock)

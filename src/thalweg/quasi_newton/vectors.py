@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from thalweg import snapshot
 from thalweg.asking import Answer, Asking, Trial
 from thalweg.box import Box
-from thalweg.kernels import team
 from thalweg.kernels.memory import Vector, address, empty_above_a_gap
+from thalweg.kernels.native import team
+from thalweg.kernels.native.tiers import Routines
 from thalweg.kernels.records import CHAIN_BLOCK
-from thalweg.kernels.tiers import Routines
 from thalweg.quasi_newton.frame import AS_IT_IS, EVALUATE, MOVED, State
 from thalweg.quasi_newton.line_search import Sample
 from thalweg.quasi_newton.methods import BFGS, LBFGS
-from thalweg.quasi_newton.passes import Kind, Passes
+from thalweg.quasi_newton.passes import Passes, VectorKind
 from thalweg.quasi_newton.space import Failure, Report
 
 Evaluate: TypeAlias = Callable[[Trial], Asking[Answer]]
@@ -53,7 +53,7 @@ class Vectors(snapshot.Resumable, ABC):
         memory = (method.memory or 0) if isinstance(method, LBFGS) else 0
         sides = "none" if box is None else "uniform" if box.is_uniform else "each"
         ROUTINES.compiled()  # so that the compiler is at work while the loops are made
-        self._passes = passes = Passes.of(Kind(_PRECISIONS[x.itemsize], sides, memory))
+        self._passes = passes = Passes.of(VectorKind(_PRECISIONS[x.itemsize], sides, memory))
         self._block, self._address = passes.new_frame(x.size)
         self._state = state = State.from_address(self._address)
         state.x, state.trial, state.d = address(x), address(self._trial), address(self.d)

@@ -23,7 +23,7 @@ PATIENCE = 50
 
 
 class Descent(Solver):
-    """`engine` has the rule, its dials and the count of steps."""
+    """`engine` has the rule, its coefficients and the count of steps."""
 
     _kept = "fun lr grad_norm _settled _unexplained _still _tiny_fall _next_note probe_below _level"
     _signed = "fun probe_below"
@@ -39,7 +39,7 @@ class Descent(Solver):
     ) -> None:
         self._engine, self.landscape, self._test = engine, landscape, test
         self._max_steps = max_steps
-        self.fun, self.lr, self._size = start.fun, engine.dials["lr"], start.x.size
+        self.fun, self.lr, self._size = start.fun, engine.coefficients["lr"], start.x.size
         self._trend = Trend(self.fun)
         self._settled, self._unexplained, self._still = False, False, 0
         self._tiny_fall, self._next_note, self.probe_below = 0.0, 1, math.inf
@@ -50,16 +50,16 @@ class Descent(Solver):
 
     @property
     def replaced_rate(self) -> Hyper | None:
-        return self._engine.dials.replaced_rate
+        return self._engine.coefficients.replaced_rate
 
     def snapshot(self) -> Snapshot:
         saved = super().snapshot()
-        saved["replaced_rate"] = self._engine.dials.replaced_rate
+        saved["replaced_rate"] = self._engine.coefficients.replaced_rate
         return saved
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         super().restore(saved)
-        self._engine.dials.replace_rate(saved["replaced_rate"])
+        self._engine.coefficients.replace_rate(saved["replaced_rate"])
         self._engine.steps = self._trend.steps
 
     def revise(self, fun: float, jac: Vector) -> None:
@@ -69,7 +69,7 @@ class Descent(Solver):
         self.take_gradient(jac)
 
     def replace_rate(self, rate: Hyper) -> None:
-        self._engine.dials.replace_rate(rate)
+        self._engine.coefficients.replace_rate(rate)
         if callable(rate) or rate != self.lr:
             self._still = 0
 
@@ -132,10 +132,10 @@ class Descent(Solver):
         return max(share * landscape.gain(self.fun), least)
 
     def _rate_will_rise(self) -> bool:
-        dials, now = self._engine.dials, self._trend.steps
+        coefficients, now = self._engine.coefficients, self._trend.steps
         ahead = np.geomspace(1, min(max(self._max_steps - now, 1), 1e6), 200).astype(int)
         try:
-            return any(dials.rate_at(now + int(steps) - 1) > self.lr for steps in ahead)
+            return any(coefficients.rate_at(now + int(steps) - 1) > self.lr for steps in ahead)
         except OverflowError:
             return True
 
@@ -146,7 +146,7 @@ class Descent(Solver):
         ending = Ending(cause, figures | {"step": self._engine.steps})
         if self._engine.rule.nonfinite == "raise":
             raise FloatingPointError(ending.message)
-        return ending.adding(Remark.LAST_GOOD_POINT, lr=self._engine.dials["lr"])
+        return ending.adding(Remark.LAST_GOOD_POINT, lr=self._engine.coefficients["lr"])
 
     def _undefined(self, fun: float) -> Ending:
         cause = Status.BAD_GRADIENT if math.isfinite(fun) else Status.BAD_VALUE

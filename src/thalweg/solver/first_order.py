@@ -9,12 +9,12 @@ import numpy as np
 from thalweg.asking import Asking, Trial
 from thalweg.box import Box, projected
 from thalweg.kernels.memory import Vector, address, empty_above_a_gap
-from thalweg.kernels.team import Enlist
-from thalweg.kernels.trace import Column, Program, Tracer
+from thalweg.kernels.native.team import Enlist
 from thalweg.ops import Real, clip
 from thalweg.optimizer.engine import Engine
 from thalweg.optimizer.formula import AVERAGE, Formula
 from thalweg.optimizer.group import Group
+from thalweg.program.trace import Column, Program, Tracer
 from thalweg.rules import Rule
 from thalweg.snapshot import Later, Snapshot, fill
 from thalweg.solver.base import Point
@@ -30,7 +30,7 @@ class _Projecting(Formula):
     the pass that measures a gradient keeps it too, since the objective may reuse its array."""
 
     def __init__(self, engine: Engine, dtype: str, box: Box | None, copies: bool) -> None:
-        super().__init__(engine.rule, engine.dials.names, dtype)
+        super().__init__(engine.rule, engine.coefficients.names, dtype)
         self._box, self._copies = box, copies
         self.sides = (
             {".lower": box.lower, ".upper": box.upper} if box and not box.is_uniform else {}
@@ -60,7 +60,7 @@ class _Projecting(Formula):
         return [tracer.load(".g") * move], [move]
 
 
-class FirstOrder(Descent):
+class ArrayDescent(Descent):
     """A step changes the rule's state in place before it asks for the new point. If that gets no
     answer, the update is kept, as `_ahead`, and a resumed run asks again."""
 
@@ -79,7 +79,7 @@ class FirstOrder(Descent):
         engine = Engine(rule, sides)
         super().__init__(engine, start, landscape, test, max_steps)
         formula = _Projecting(engine, self.x.dtype.name, box, not is_tidy)
-        self._passes = passes = Group(formula, engine.dials, [self.x.size], enlist)
+        self._passes = passes = Group(formula, engine.coefficients, [self.x.size], enlist)
         for name, side in formula.sides.items():
             passes.table.point(name, side)
         engine.groups.append(passes)
@@ -111,7 +111,7 @@ class FirstOrder(Descent):
                 self._passes.table.point(".next_average", self._next_average)
             engine.update()
             totals = self._passes.update.totals
-            self._ahead = totals[0], totals[1], engine.dials["lr"]
+            self._ahead = totals[0], totals[1], engine.coefficients["lr"]
         else:
             return self._non_finite(Status.HUGE_GRADIENT)
         promise, move, rate = self._ahead
@@ -152,7 +152,7 @@ class FirstOrder(Descent):
         passes.update.carried[0] = [float(rule["scalars"][name]) for name in passes.scalar_names]
         if rule["ahead"]:
             promise, move, rate = map(float, rule["ahead"])
-            self._ahead, engine.dials["lr"] = (promise, move, rate), rate
+            self._ahead, engine.coefficients["lr"] = (promise, move, rate), rate
             engine.steps += 1
         self._next[:] = self.x
         for name, array in self._arrays().items():

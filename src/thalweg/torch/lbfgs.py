@@ -10,6 +10,9 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from thalweg import quasi_newton
+from thalweg.backends.torch.closure import Problem
+from thalweg.backends.torch.flat import FlatParameters, checked_bounds
+from thalweg.backends.torch.groups import ParamGroup, plain
 from thalweg.box import make_box
 from thalweg.drivers.stages import begin_search
 from thalweg.problem.objective import Exhausted, Objective
@@ -24,11 +27,8 @@ from thalweg.solver.quasi_newton import QuasiNewton
 from thalweg.solver.stationarity import Stationarity
 from thalweg.storage.file import VERSION
 from thalweg.torch import saved
-from thalweg.torch.flat import Flat, checked_bounds
-from thalweg.torch.problem import Problem
 from thalweg.torch.ranks import Borrowed
 from thalweg.torch.stepping import hooked
-from thalweg.torch.tuning import ParamGroup, plain
 
 _SHARED: dict[str, Check] = {
     "max_iter": COUNT,
@@ -206,7 +206,10 @@ class LBFGS(torch.optim.Optimizer):
         for param, entry in state.items():
             state[param] = {k: entry[k] for k in ("n_iter", "func_evals", _MODEL) if k in entry}
             if _MODEL in entry:
-                size, wanted = len(entry[_MODEL]["space"]["d"]), Flat(self._params()).sizes()
+                size, wanted = (
+                    len(entry[_MODEL]["space"]["d"]),
+                    FlatParameters(self._params()).sizes(),
+                )
                 if size not in wanted:
                     raise ValueError(f"the saved history has {size} variables, not {wanted[0]}")
         return group | old
@@ -216,7 +219,7 @@ class _Search:
     """A run that outlives each call of `step`."""
 
     def __init__(self, optimizer: LBFGS) -> None:
-        groups, flat = optimizer.param_groups, Flat(optimizer._params())
+        groups, flat = optimizer.param_groups, FlatParameters(optimizer._params())
         for group in groups:
             group["bounds"] = checked_bounds(group["bounds"], group["params"])
         self.made_for = optimizer._circumstances()

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from thalweg.backends.torch.closure import Problem
+from thalweg.backends.torch.flat import FlatParameters, checked_bounds
+from thalweg.backends.torch.groups import ParamGroup
+from thalweg.backends.torch.tensors import dtype_name
 from thalweg.drivers.minimize import Callback, solve
 from thalweg.drivers.result import Result
 from thalweg.quasi_newton import LBFGS
 from thalweg.record.checkpoint import Checkpoint
 from thalweg.storage.file import FilePath
-from thalweg.torch.flat import Flat, checked_bounds
-from thalweg.torch.problem import Problem
 from thalweg.torch.ranks import Borrowed
-from thalweg.torch.tensors import dtype_name
-from thalweg.torch.tuning import ParamGroup
 
 
 @torch.enable_grad()
@@ -52,7 +52,7 @@ def minimize(
     free = [param for group in groups for param in group["params"]]
     if not free:
         raise ValueError("no parameter requires a gradient")
-    problem = Problem(Flat(free), Borrowed(process_group).spread)
+    problem = Problem(FlatParameters(free), Borrowed(process_group).spread)
 
     def refuse_ranks() -> None:
         if problem.spread and max_time is not None:

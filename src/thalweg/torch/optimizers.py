@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from thalweg import rules
+from thalweg.backends.torch.steps.lane import Conventions
 from thalweg.rules import variants
 from thalweg.schedules import Hyper
-from thalweg.torch.lane import Conventions
 from thalweg.torch.rule_optimizer import RuleOptimizer
 
 Setting: TypeAlias = Hyper | Tensor

@@ -1,16 +1,23 @@
-"""The processes that a model or its data is spread over, and what they must agree on."""
+"""The ranks that an optimizer is told of, and those that a `ZeroRedundancyOptimizer` implies.
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+That gives each rank some of the parameters, and does not say so to the class that it wraps. But its
+step comes before that one's, so a hook on all steps sees it in time. The hook is there only while
+some optimizer of a distributed job has yet to take its first step.
+"""
 
-import torch
+import sys
+import weakref
+from typing import Any
+
 import torch.distributed as dist
-from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
 
-from thalweg.torch.tensors import is_distributed
+from thalweg.backends.torch.ranks import Spread
 
-Spread: TypeAlias = tuple[Any, ...]
-"""Process groups, whose ranks each hold a different part of something."""
+_groups: weakref.WeakKeyDictionary[Optimizer, Any] = weakref.WeakKeyDictionary()
+_hooks: list[RemovableHandle] = []
 
 
 class Borrowed:
@@ -23,37 +30,36 @@ class Borrowed:
         return self
 
 
-def shards_of(param: Any) -> Spread:
-    """The groups that a DTensor is sharded over. Its replicas already have equal gradients."""
-    if not is_distributed(param):
-        return ()
-    sharded = (i for i, placement in enumerate(param.placements) if not placement.is_replicate())
-    return tuple(map(param.device_mesh.get_group, sharded))
+def watch(optimizer: Optimizer) -> bool:
+    """Look out for a wrapper of this new optimizer. False if there can be none."""
+    if not ("torch.distributed.optim" in sys.modules and dist.is_available()):
+        return False
+    if not dist.is_initialized():
+        return False
+    _groups[optimizer] = None
+    if not _hooks:
+        _hooks.append(register_optimizer_step_pre_hook(_notice))
+    return True
 
 
-def gathered(values: Tensor, spread: Spread) -> Tensor:
-    """Every rank's values, a row each. Unlike a reduction, it gives all ranks the same bits."""
-    rows = values.reshape(1, -1)
-    for group in spread:
-        parts = [torch.empty_like(rows) for _ in range(dist.get_world_size(group))]
-        dist.all_gather(parts, rows, group)
-        rows = torch.cat(parts)
-    return rows
+def group_of(optimizer: Optimizer) -> Any:
+    """At the first step of one that is watched: the process group of its wrapper, or None."""
+    group = _groups.pop(optimizer, None)
+    if _hooks and not _groups:
+        _hooks.pop().remove()
+    return group
 
 
-def combined(values: Tensor, sums: int, spread: Spread) -> Tensor:
-    """The sum over ranks of the first `sums` values, and the largest of each other one, or NaN."""
-    return folded(gathered(values, spread), sums) if spread else values
+def _notice(outer: Any, *_: Any) -> None:
+    from torch.distributed.optim import ZeroRedundancyOptimizer
 
-
-def folded(rows: Tensor, sums: int) -> Tensor:
-    return torch.cat([rows[:, :sums].sum(0), rows[:, sums:].amax(0)])
-
-
-def device_of(params: Sequence[Tensor], spread: Spread) -> torch.device:
-    """Where the values that `spread` exchanges must lie."""
-    if params:
-        return params[0].device
-    if spread and dist.get_backend(spread[0]) == "nccl":
-        return torch.device("cuda", torch.cuda.current_device())
-    return torch.device("cpu")
+    if isinstance(outer, ZeroRedundancyOptimizer):
+        try:
+            inner, group = outer.optim, outer.process_group
+        except AttributeError as error:
+            raise RuntimeError(
+                "this torch's ZeroRedundancyOptimizer does not show what it wraps, or over which "
+                "ranks; have it wrap functools.partial(<class>, process_group=...)"
+            ) from error
+        if inner in _groups:
+            _groups[inner] = group

@@ -9,27 +9,30 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from thalweg.optimizer.formula import AVERAGE, STEP
-from thalweg.optimizer.nonfinite import Skips
-from thalweg.rules import RULES, Rule, Scalar
-from thalweg.settings import COUNT, by_name
-from thalweg.torch import saved, tensors, zero
-from thalweg.torch.host_plan import HostPlan
-from thalweg.torch.lane import Conventions, require_shape
-from thalweg.torch.plan import Plan, require_steppable
-from thalweg.torch.ranks import Borrowed, device_of
-from thalweg.torch.stepping import hooked
-from thalweg.torch.transfers import is_capturing
-from thalweg.torch.tuning import (
+from thalweg.backends.torch import tensors
+from thalweg.backends.torch.groups import (
     AVERAGE_TOTAL,
     PATHS,
     SCHEDULES,
     STEPS,
+    GroupSettings,
     ParamGroup,
-    Schedules,
-    Tuning,
+    name_of,
     settings_of,
 )
+from thalweg.backends.torch.ranks import device_of
+from thalweg.backends.torch.steps.host_plan import HostPlan
+from thalweg.backends.torch.steps.lane import Conventions, require_shape
+from thalweg.backends.torch.steps.plan import Plan, require_steppable
+from thalweg.backends.torch.steps.transfers import is_capturing
+from thalweg.optimizer.formula import AVERAGE, STEP
+from thalweg.optimizer.nonfinite import Skips
+from thalweg.rules import RULES, Rule, Scalar
+from thalweg.settings import COUNT, by_name
+from thalweg.torch import ranks, saved
+from thalweg.torch.ranks import Borrowed
+from thalweg.torch.stepping import hooked
+from thalweg.torch.tuning import Schedules
 
 
 class RuleOptimizer(torch.optim.Optimizer):
@@ -72,7 +75,7 @@ class RuleOptimizer(torch.optim.Optimizer):
             raise TypeError(f"{type(self).__name__} has no setting {min(unknown)!r}")
         self._schedules, self._skips = Schedules(), Skips("skip")
         self._partition = Borrowed(process_group)
-        self._may_be_wrapped = process_group is None and zero.watch(self)
+        self._may_be_wrapped = process_group is None and ranks.watch(self)
         self._forget()
         super().__init__(params, defaults | options)
 
@@ -88,7 +91,7 @@ class RuleOptimizer(torch.optim.Optimizer):
         group = self.param_groups.pop()
         group.setdefault(STEPS, self.param_groups[0].get(STEPS, 0) if self.param_groups else 0)
         group.pop(SCHEDULES, None)
-        self._tuning(group)
+        self._settings_of(group)
         for param in group["params"]:
             if param.requires_grad or param.layout != torch.strided:
                 require_steppable(param)
@@ -106,8 +109,8 @@ class RuleOptimizer(torch.optim.Optimizer):
                 raise RuntimeError("step() was called inside averaged()")
             if self._may_be_wrapped:
                 self._may_be_wrapped = False
-                if (ranks := zero.group_of(self)) is not None:
-                    self._partition, self._plan = Borrowed(ranks), None
+                if (peers := ranks.group_of(self)) is not None:
+                    self._partition, self._plan = Borrowed(peers), None
             plan = self._plan
             try:
                 if plan is None or not plan.take(self.param_groups, self.state):
@@ -121,7 +124,7 @@ class RuleOptimizer(torch.optim.Optimizer):
             for group in self.param_groups:
                 group[STEPS] += 1
                 if SCHEDULES in group:
-                    self._schedules.turn(group)
+                    self._schedules.write(group)
         return loss
 
     @contextlib.contextmanager
@@ -161,8 +164,11 @@ class RuleOptimizer(torch.optim.Optimizer):
         self._plan = None
         self._lock, self._is_showing_average = threading.Lock(), False
 
-    def _tuning(self, group: ParamGroup) -> Tuning:
-        return Tuning(self._rule, group, self._schedules)
+    def _settings_of(self, group: ParamGroup) -> GroupSettings:
+        group.setdefault(STEPS, 0)
+        group.setdefault(AVERAGE_TOTAL, 0.0)
+        self._schedules.adopt(group, settings_of(self._rule))
+        return GroupSettings(self._rule, group)
 
     @property
     def _step_supports_amp_scaling(self) -> bool:
@@ -190,10 +196,12 @@ class RuleOptimizer(torch.optim.Optimizer):
             old.catch_up(self._skips)
         kind: type[Plan[Any]] = HostPlan
         if self._takes_gpu_kernel():
-            from thalweg.torch.device_plan import DevicePlan
+            from thalweg.backends.torch.steps.device_plan import DevicePlan
 
             kind = DevicePlan
-        plan = kind(list(map(self._tuning, groups)), self.state, self._conventions, spread, eager)
+        plan = kind(
+            list(map(self._settings_of, groups)), self.state, self._conventions, spread, eager
+        )
         if not plan.take(groups, self.state):
             raise TypeError("a gradient is a kind of tensor that the GPU kernel cannot read")
         self._plan = plan
@@ -208,12 +216,12 @@ class RuleOptimizer(torch.optim.Optimizer):
             new[AVERAGE_TOTAL] = 0.0
         new[STEPS] = COUNT("the saved count of steps", new[STEPS])
         if SCHEDULES in new:
-            self._schedules.turn(new)
-        starts = self._tuning(new).rule.initial_state()
+            self._schedules.write(new)
+        starts = self._settings_of(new).rule.initial_state()
         arrays = {self._state_names.get(n, n) for n, v in starts.items() if type(v) is not Scalar}
         known = {*self._state_names.values(), *starts, STEP, AVERAGE}
         for param, entry in state.items():
-            name = saved.name_of(group, param)
+            name = name_of(group, param)
             if (missing := arrays - entry.keys()) and (foreign := entry.keys() - known):
                 raise ValueError(
                     f"the saved state of {name} has {min(foreign)} and lacks {min(missing)}, "

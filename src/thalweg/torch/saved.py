@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from thalweg.torch.tuning import ParamGroup
+from thalweg.backends.torch.groups import ParamGroup
 
 Entries: TypeAlias = dict[Tensor, dict[str, Any]]
 Check: TypeAlias = Callable[[ParamGroup, ParamGroup, Entries], ParamGroup]
@@ -42,14 +42,6 @@ def load(optimizer: torch.optim.Optimizer, saved: dict[str, Any], check: Check) 
         optimizer.register_load_state_dict_post_hook(lambda o: o.state.update(state), prepend=True),
     ):
         torch.optim.Optimizer.load_state_dict(optimizer, saved)
-
-
-def name_of(group: ParamGroup, param: Tensor) -> str:
-    """How a message refers to a parameter."""
-    i = next(i for i, other in enumerate(group["params"]) if other is param)
-    if "param_names" in group:
-        return str(group["param_names"][i])
-    return f"parameter {i} of its group, with shape {tuple(param.shape)}"
 
 
 def _sizes(groups: Sequence[ParamGroup]) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from thalweg.torch.internals import is_watched
+from thalweg.backends.torch.internals import is_watched
 
 Step = TypeVar("Step", bound=Callable[..., Any])
 

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Callable, Sequence
 
-from thalweg.kernels.trace import Program, Tracer
 from thalweg.ops import Real
 from thalweg.optimizer.formula import Formula
+from thalweg.program.trace import Program, Tracer
 from thalweg.rules import Rule
 
 _FORMS = {

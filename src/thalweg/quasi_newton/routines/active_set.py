@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thalweg.box import is_held
-from thalweg.kernels.routines.portable import interpreted_as, matrix
+from thalweg.kernels.native.routines.portable import interpreted_as, matrix
 from thalweg.quasi_newton.frame import GRADIENT, HIGH, LOW, ROWS, STEP, Model
 from thalweg.quasi_newton.routines.linear import add, combine, dot, scale
 

@@ -13,7 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from thalweg.kernels.routines.portable import integers, interpreted_as, matrix, real, vector, words
+from thalweg.kernels.native.routines.portable import (
+    integers,
+    interpreted_as,
+    matrix,
+    real,
+    vector,
+    words,
+)
 from thalweg.ops import Real, where
 from thalweg.quasi_newton.frame import State
 from thalweg.quasi_newton.routines import elements

@@ -10,7 +10,7 @@ A pair is one row: s, and then y, both divided by √(sᵀy).
 import math
 from typing import Any
 
-from thalweg.kernels.routines.portable import each, matrix
+from thalweg.kernels.native.routines.portable import each, matrix
 from thalweg.ops import where
 from thalweg.quasi_newton.frame import GRADIENT, HIGH, KEPT, LOW, ROWS, STEP, Model, State
 from thalweg.quasi_newton.inverse import first_scale, growth_of, weight_of_step

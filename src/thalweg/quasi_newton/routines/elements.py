@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from thalweg.kernels.routines.portable import doubles, integers, interpreted_as, singles, words
+from thalweg.kernels.native.routines.portable import (
+    doubles,
+    integers,
+    interpreted_as,
+    singles,
+    words,
+)
 from thalweg.quasi_newton.frame import State
 
 _BATCH = 1 << 18  # numbers

@@ -6,8 +6,8 @@ rest. `projections` are the history's products with the projected gradient.
 
 import math
 
-from thalweg.kernels.routines.chain import run
-from thalweg.kernels.routines.portable import doubles, matrix, real, vector, words
+from thalweg.kernels.native.routines.chain import run
+from thalweg.kernels.native.routines.portable import doubles, matrix, real, vector, words
 from thalweg.quasi_newton.frame import PRODUCTS, State
 from thalweg.quasi_newton.recursion import weights
 

@@ -6,8 +6,8 @@ gradient that it returned, or 0 if there is none.
 
 import math
 
-from thalweg.kernels.routines.chain import block, run
-from thalweg.kernels.routines.portable import doubles
+from thalweg.kernels.native.routines.chain import block, run
+from thalweg.kernels.native.routines.portable import doubles
 from thalweg.quasi_newton.frame import AIM, COMBINE, EVALUATE, FAILED, MOVED, NEEDS_BOX, State
 from thalweg.quasi_newton.line_search import (
     Sample,

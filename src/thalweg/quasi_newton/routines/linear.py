@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from thalweg.kernels.routines.portable import each, interpreted_as
+from thalweg.kernels.native.routines.portable import each, interpreted_as
 
 _AT_ONCE = 256
 """The longest rows for which NumPy's temporary matrices cost less than a call for each row."""

@@ -12,7 +12,7 @@ block, so they factor as U D Uᵀ, with U unit lower triangular, without pivotin
 
 from typing import Any
 
-from thalweg.kernels.routines.portable import interpreted_as, matrix, words
+from thalweg.kernels.native.routines.portable import interpreted_as, matrix, words
 from thalweg.quasi_newton.frame import State
 
 _state = State.from_address

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from thalweg.kernels.routines.portable import (
+from thalweg.kernels.native.routines.portable import (
     flags,
     integers,
     interpreted_as,

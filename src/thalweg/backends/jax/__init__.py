@@ -1,0 +1,1 @@
+"""Steps and losses as JAX traces them."""

@@ -1,0 +1,187 @@
+"""The stages of a run of `minimize`, over a loss that JAX compiles."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any
+
+import jax
+import numpy as np
+
+from thalweg.asking import Asking
+from thalweg.backends.jax.chunks import MOST_STEPS, Chunk, Fault, Orders
+from thalweg.backends.jax.flat import named_leaves
+from thalweg.backends.jax.loss import Loss
+from thalweg.box import make_box
+from thalweg.kernels.memory import Vector
+from thalweg.ops import clip
+from thalweg.optimizer.engine import Engine
+from thalweg.problem.objective import Exhausted, Objective
+from thalweg.rules import Rule
+from thalweg.snapshot import Later, Resumable, Snapshot, fill
+from thalweg.solver.base import Point
+from thalweg.solver.descent import Descent
+from thalweg.solver.endings import Ending, Status
+from thalweg.solver.stationarity import Stationarity
+
+_SECONDS = 1.0
+"""Of a chunk, so that the progress bar moves and Ctrl-C is heard. Each copies the whole state."""
+
+
+class Stages(Resumable):
+    """What the stages of one run share. `step` numbers the batch of the present point."""
+
+    _kept = "step"
+
+    def __init__(self, problem: Loss, first: Any, bounds: Any, target: Any, is_watched: bool):
+        self._problem, self._evaluate = problem, jax.jit(problem.evaluate)
+        self._chunk = Chunk(problem, first) if isinstance(first, Rule) else None
+        box = make_box(bounds, problem.start.shape, problem.start.dtype)
+        self.sides = jax.device_put((box.lower, box.upper)) if box else None
+        self.target = -math.inf if target is None else target
+        self.is_watched, self.is_sampled = is_watched, problem.batch is not None
+        self.step, self.terms = 0, list[float]()
+
+    def evaluate(self, x: Vector) -> tuple[float, Vector]:
+        if self._chunk is not None:
+            value, g, self.terms = self._chunk.evaluate(x, self.step, self.sides)
+            return value, g
+        value, g, self.terms = self._evaluate(x, np.int32(self.step), self._problem.inputs)
+        return float(value), np.asarray(g)
+
+    def snapshot(self) -> Snapshot:
+        return super().snapshot() | {"terms": self.named_terms()}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        super().restore(saved)
+        self._problem.terms, self.terms = list(saved["terms"]), list(saved["terms"].values())
+
+    def named_terms(self) -> dict[str, float]:
+        return dict(zip(self._problem.terms, map(float, self.terms), strict=True))
+
+    def descent(self, rule: Rule, *rest: Any) -> "Chunked":
+        if self._chunk is None or self._chunk.rule != rule:
+            self._chunk = Chunk(self._problem, rule)
+        return Chunked(self, self._chunk, *rest)
+
+    def leave_chunks(self, *_: Any) -> None:
+        """A quasi-Newton stage keeps its vectors on the host, and needs the loss alone."""
+        self._chunk = None
+
+
+class Chunked(Descent):
+    """Hands the loop the recorded steps one by one. The point is that of the last of them, so no
+    chunk goes past a step at which the run needs to see it."""
+
+    def __init__(
+        self,
+        run: Stages,
+        chunk: Chunk,
+        start: Point,
+        objective: Objective,
+        test: Stationarity,
+        max_steps: float,
+    ) -> None:
+        super().__init__(Engine(chunk.rule), start, objective.landscape, test, max_steps)
+        self._objective = objective
+        self._run, self._chunk, self._state = run, chunk, chunk.init(start.x)
+        self._records: deque[list[float]] = deque()
+        self._pace, self._x = 1, start.x
+        self.take_gradient(start.jac)
+
+    @property
+    def x(self) -> Vector:  # type: ignore[override]
+        return np.asarray(self._x)
+
+    @property
+    def jac(self) -> Vector:  # type: ignore[override]
+        return np.asarray(self._g)
+
+    @property
+    def can_be_saved(self) -> bool:
+        return not self._records
+
+    def snapshot(self) -> Snapshot:
+        x, g, state = self._x, self._g, self._state
+        return super().snapshot() | {
+            "x": Later(lambda: np.asarray(x)),
+            "jac": Later(lambda: np.asarray(g)),
+            "rule": Later(lambda: {name: _on_host(leaf) for name, leaf in named_leaves(state)}),
+        }
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        super().restore(saved)
+        leaves = [
+            fill(_on_host(leaf).copy(), saved["rule"][name], name).view(leaf.dtype)
+            for name, leaf in named_leaves(self._state)
+        ]
+        self._state = jax.tree.structure(self._state).unflatten(jax.device_put(leaves))
+
+    def take_gradient(self, jac: Vector) -> None:
+        self._g = jac
+        self.grad_norm = float(np.abs(self._test.free_gradient(self)).max())
+
+    def step(self) -> Asking[Ending | None]:
+        yield from ()  # a chunk makes its own evaluations
+        if not self._records:
+            self._run_ahead()
+        fault, fun, grad_norm, move, promise, rate, *terms = self._records.popleft()
+        self._engine.coefficients["lr"] = rate
+        if fault in (Fault.OVERFLOW, Fault.UNBOUNDED):
+            return self._non_finite(
+                Status.HUGE_GRADIENT if fault == Fault.OVERFLOW else Status.BAD_STEP
+            )
+        self._objective.count(fun)
+        if fault:
+            return self._undefined(fun)
+        self._engine.steps += 1
+        self._run.step += 1
+        self._run.terms = terms
+        self._took(fun, grad_norm, promise, move, rate)
+        return None
+
+    def verdict(self) -> Asking[Ending | None]:
+        # One batch cannot show that a point is a minimum.
+        if self._records or (self._run.is_sampled and self._test.gtol is None):
+            return None
+        return (yield from super().verdict())
+
+    def extras(self) -> dict[str, Any]:
+        average = self._state.average
+        return {"averaged": None if average is None else np.asarray(average)}
+
+    def _last_move(self) -> Vector:
+        return self.jac
+
+    def _run_ahead(self) -> None:
+        run, objective, engine, test = self._run, self._objective, self._engine, self._test
+        started, steps = perf_counter(), engine.steps
+        if started >= objective.deadline:
+            raise Exhausted(Status.MAX_TIME)
+        most = min(self._max_steps - steps, objective.max_evals - objective.nfev)
+        most = 1 if run.is_watched else min(most, self._next_note - steps, self._pace)
+        rate = math.nan
+        if engine.coefficients.replaced_rate is not None:
+            engine.coefficients.evaluate_at(steps)
+            rate = engine.coefficients["lr"]
+        is_judged = test.gtol is None and not run.is_sampled
+        tiny_fall = self._tiny_fall if is_judged else -1
+        limits = map(_raised, (run.target, test.gtol or 0, tiny_fall, self.probe_below))
+        orders = Orders(most, rate, self._still, False, *limits)
+        self._x, self._g, self._state, records = self._chunk.run(
+            self._x, self._g, self._state, run.step, run.sides, orders
+        )
+        self._records.extend(records)
+        seconds = min(_SECONDS, objective.deadline - perf_counter())
+        self._pace = int(clip(len(records) * seconds / (perf_counter() - started), 1, MOST_STEPS))
+
+
+def _on_host(leaf: Any) -> Vector:
+    """NumPy has no bfloat16 of its own."""
+    return np.asarray(leaf).view(np.uint16) if leaf.dtype.itemsize == 2 else np.asarray(leaf)
+
+
+def _raised(limit: float) -> float:
+    """So that after rounding, a chunk ends wherever the host's own comparison would hold."""
+    return limit + abs(limit) * 1e-6 if limit > -math.inf else limit

@@ -1,0 +1,290 @@
+"""A rule as an optax transformation."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from thalweg.backends.jax.elementwise import Elementwise, square, stored, wide
+from thalweg.ops import Real
+from thalweg.optimizer.nonfinite import MAX_SKIPS_IN_A_ROW, Skips
+from thalweg.rules import Rule
+from thalweg.rules.options import TINY, clip_factor_of_squares, toward, weigh_newest
+from thalweg.settings import Settings
+
+Tree = Any
+
+_MOST_STEPS = 2**31 - 1
+_TINY_BYTES = 512
+
+
+class RuleState(NamedTuple):
+    count: Array
+    """The steps taken."""
+    moments: dict[str, Tree]
+    """Each array of the rule's state, arranged as the parameters are."""
+    scalars: dict[str, Array]
+    skipped: Any
+    skipped_in_a_row: Any
+    """Both are None if `nonfinite` is "allow"."""
+    average: Tree
+    average_total: Array | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FirstOrder:
+    """`values` replace hyperparameters of the rule, and `starts` the first values of its state.
+
+    Both may be traced. `names` and `dtypes` are for pieces of state, and `mask` for weight decay.
+    """
+
+    rule: Rule
+    values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    starts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    dtypes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    mask: Any = None
+
+    @functools.cached_property
+    def _formula(self) -> Elementwise:
+        return Elementwise(self.rule)
+
+    @functools.cached_property
+    def _hypers(self) -> dict[str, Any]:
+        return {key: h.value for key, h in self.rule.hyperparameters().items()} | dict(self.values)
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        """For calls outside `jit`, where each operation would be dispatched alone."""
+        fixed = {key: float(h) for key, h in self._hypers.items() if not callable(h)}
+        return jax.jit(lambda g, state, x, changing: self.step(g, state, x, fixed | changing))
+
+    def init(self, params: Tree) -> RuleState:
+        formula, rule = self._formula, self.rule
+        starts = {**formula.initial, **self.starts}
+        kinds = {
+            dtype: self._state_dtypes(dtype) for dtype in set(map(_dtype, jax.tree.leaves(params)))
+        }
+
+        def fill(name: str, x: Any) -> Array:
+            return jnp.full_like(x, starts[name], kinds[_dtype(x)][name])
+
+        moments = {
+            self.names.get(name, name): jax.tree.map(functools.partial(fill, name), params)
+            for name in formula.arrays
+        }
+        scalars = {
+            name: jnp.array(float(starts[name]), float) for name in list(formula.scalars)[1:]
+        }
+        skips = [None if rule.nonfinite == "allow" else jnp.zeros((), jnp.int32) for _ in range(2)]
+        average = total = None
+        if rule.average is not None:
+            average = jax.tree.map(lambda x: jnp.array(x, wide(_dtype(x))), params)
+            total = jnp.zeros((), float)
+        return RuleState(
+            jnp.zeros((), jnp.int32), moments, scalars, skips[0], skips[1], average, total
+        )
+
+    def update(
+        self, updates: Tree, state: RuleState, params: Tree = None, **_: Any
+    ) -> tuple[Tree, RuleState]:
+        settings = self.settings(state.count)
+        # `inject_hyperparams` gives arrays, and builds a transformation anew for each step.
+        if isinstance(state.count, jax.core.Tracer) or not all(map(callable, self.values.values())):
+            updates, new = self.step(updates, state, params, settings)
+        else:
+            if params is not None:  # which may hold more than arrays where there is no gradient
+                params = _map(lambda g, x: None if g is None else x, updates, params)
+            changing = {key: settings[key] for key, h in self._hypers.items() if callable(h)}
+            updates, new = self._compiled(updates, state, params, changing)
+        if isinstance(new.skipped_in_a_row, jax.core.Tracer | None) or not new.skipped_in_a_row:
+            return updates, new
+        skips = Skips(self.rule.nonfinite)
+        skips.total, skips.in_a_row = int(new.skipped) - 1, int(new.skipped_in_a_row) - 1
+        skips.refuse("a gradient is not finite, or its square overflows", stacklevel=2)
+        return updates, new
+
+    def settings(self, count: Array) -> dict[str, Real]:
+        """The hyperparameters of a step."""
+        # optax's schedules expect 32 bits, with which ours would lose precision.
+        return {
+            key: _number(
+                h(count.astype(int) if isinstance(h, Settings) else count) if callable(h) else h
+            )
+            for key, h in self._hypers.items()
+        }
+
+    def step(
+        self, updates: Tree, state: RuleState, params: Tree, settings: dict[str, Real]
+    ) -> tuple[Tree, RuleState]:
+        formula, rule = self._formula, self.rule
+        if params is None and (formula.reads_x or rule.average is not None):
+            raise ValueError("weight decay and averaging need the parameters: pass them to update")
+        leaves, layout = jax.tree.flatten(updates, is_leaf=lambda leaf: leaf is None)
+        grads = {i: jnp.asarray(g) for i, g in enumerate(leaves) if g is not None}
+        xs = leaves if params is None else layout.flatten_up_to(params)
+        keys = [self.names.get(name, name) for name in formula.arrays]
+        moments = [layout.flatten_up_to(state.moments[key]) for key in keys]
+
+        clip = 1.0 if rule.max_grad_norm is None else _clip(grads, settings["max_grad_norm"])
+        count = jnp.where(state.count < _MOST_STEPS, state.count + 1, _MOST_STEPS)
+        scalars = [
+            count.astype(float) - 1,
+            *(state.scalars[n] for n in list(formula.scalars)[1:]),
+        ]
+        shared = functools.cache(
+            lambda decays: formula.shared(
+                settings | {".clip": clip} | ({} if decays else {"weight_decay": 0.0}), scalars
+            )
+        )
+        step, *carried = formula.carried(shared(True))
+        decays = self._decays(updates if params is None else params, layout)
+        admitted = self._admits(grads, clip)
+
+        deltas, moved = list(leaves), list(xs)
+        for i, g in grads.items():
+            x, olds = jnp.asarray(xs[i]), [column[i] for column in moments]
+            for old in (x, *olds):
+                if old.shape != g.shape:
+                    raise ValueError(
+                        f"a gradient has shape {g.shape}, and its parameter {old.shape}"
+                    )
+            delta, *news = formula.apply(shared(decays[i]), [x, g, *olds], admitted)
+            for column, (value, old) in enumerate(zip(news, olds, strict=True)):
+                moments[column][i] = stored(value, old.dtype, step, column + 2)
+            moved[i] = x + delta
+            if params is not None and wide(x.dtype) != x.dtype:
+                delta = stored(x + delta, x.dtype, step, 0).astype(delta.dtype) - x
+            deltas[i] = delta.astype(g.dtype)
+
+        new = RuleState(
+            count,
+            {key: layout.unflatten(column) for key, column in zip(keys, moments, strict=True)},
+            {
+                name: jnp.asarray(v, float)
+                for name, v in zip(list(formula.scalars)[1:], carried, strict=True)
+            },
+            *state[3:],
+        )
+        if rule.average is not None:
+            new = self.with_average(new, state, layout.unflatten(moved), settings)
+        if admitted is None:
+            return layout.unflatten(deltas), new
+        return self._unless_refused(admitted, layout.unflatten(deltas), new, state)
+
+    def with_average(
+        self, new: RuleState, old: RuleState, point: Tree, settings: dict[str, Real]
+    ) -> RuleState:
+        """`new`, with the average of `old` after one more iterate."""
+        total, share = weigh_newest(old.average_total, settings.get("average"))
+        average = _map(
+            lambda mean, x: (
+                mean if mean is None or x is None else toward(mean, x, share).astype(mean.dtype)
+            ),
+            old.average,
+            point,
+        )
+        return new._replace(average=average, average_total=total.astype(float))
+
+    def _state_dtypes(self, dtype: Any) -> dict[str, Any]:
+        """What is computed from the square of a complex gradient is real."""
+        formula, real = self._formula, jnp.finfo(wide(dtype)).dtype
+        chosen = self.rule.state_dtype or real
+        kinds = {name: self.dtypes.get(name) or chosen for name in formula.arrays}
+        if not jnp.issubdtype(dtype, jnp.complexfloating):
+            return kinds
+
+        def step(x: Array, state: list[Array]) -> list[Array]:
+            shared = formula.shared(
+                dict.fromkeys(formula.settings, 0.5), [1.0] * len(formula.scalars)
+            )
+            return formula.apply(shared, [x, x, *state])[1:]
+
+        state = [jax.ShapeDtypeStruct((), real)] * len(kinds)
+        for _ in kinds:
+            state = jax.eval_shape(step, jax.ShapeDtypeStruct((), dtype), state)
+        return {
+            n: s.dtype if s.dtype != real else kinds[n] for n, s in zip(kinds, state, strict=True)
+        }
+
+    def _decays(self, params: Tree, layout: Any) -> Sequence[bool]:
+        if self.mask is None:
+            return [True] * layout.num_leaves
+        # An Equinox module of booleans can be called too.
+        is_function = callable(self.mask) and all(map(callable, jax.tree.leaves(self.mask)))
+        mask = self.mask(params) if is_function else self.mask
+        whole = jax.tree.broadcast(mask, params, is_leaf=lambda leaf: leaf is None)
+        return list(map(bool, layout.flatten_up_to(whole)))
+
+    def _admits(self, grads: Mapping[int, Array], clip: Real) -> Array | None:
+        if self.rule.nonfinite == "allow":
+            return None
+        is_narrow = any(
+            jnp.dtype(k).itemsize < 8 for k in (self.rule.state_dtype, *self.dtypes.values()) if k
+        )
+
+        def overflows(g: Array) -> Array:
+            """Zero, or NaN. XLA sums faster than it compares."""
+            g = g.astype(wide(g.dtype))
+            most = float(jnp.finfo(g.dtype).max)
+            limit = math.sqrt(jnp.finfo(jnp.float32).max if is_narrow else most)
+            stretched = g * jnp.asarray(clip * (most / limit), g.real.dtype)
+            return stretched - stretched
+
+        large, small = [], dict[Any, list[Array]]()
+        # XLA keeps to one thread while all arrays are tiny, and a concatenation would not be.
+        are_tiny = all(g.nbytes <= _TINY_BYTES for g in grads.values())
+        for g in map(jax.lax.stop_gradient, grads.values()):
+            if _is_small(g) and not are_tiny:
+                small.setdefault(g.dtype, []).append(g.reshape(-1))
+            else:
+                large.append(g)
+        # Fused into the sum, a concatenation would search for each element.
+        joined = jax.lax.optimization_barrier(list(map(jnp.concatenate, small.values())))
+        return sum((overflows(g).sum() for g in large + joined), jnp.float32(0)) == 0
+
+    def _unless_refused(
+        self, admitted: Array, updates: Tree, new: RuleState, old: RuleState
+    ) -> tuple[Tree, RuleState]:
+        in_a_row = jnp.where(admitted, 0, old.skipped_in_a_row + 1)
+        patience = 1 if self.rule.nonfinite == "raise" else MAX_SKIPS_IN_A_ROW
+        nothing = jnp.where(in_a_row < patience, 0, jnp.nan)  # traced code cannot raise
+        updates = jax.tree.map(lambda u: jnp.where(admitted, u, nothing.astype(u.dtype)), updates)
+        rest = new._replace(moments={}), old._replace(moments={})  # those have been chosen already
+        new = jax.tree.map(lambda a, b: jnp.where(admitted, a, b), *rest)._replace(
+            moments=new.moments
+        )
+        return updates, new._replace(skipped=old.skipped + ~admitted, skipped_in_a_row=in_a_row)
+
+
+def _map(function: Any, first: Tree, second: Tree) -> Tree:
+    """With None in the first tree as a leaf."""
+    return jax.tree.map(function, first, second, is_leaf=lambda leaf: leaf is None)
+
+
+def _is_small(x: Array) -> bool:
+    """Whether a reduction of its own would cost more than a copy."""
+    return x.size < 1 << 14 and not any(jax.typeof(x).sharding.spec)
+
+
+def _dtype(x: Any) -> Any:
+    dtype = jnp.result_type(x)
+    return dtype if jnp.issubdtype(dtype, jnp.inexact) else jnp.result_type(float)
+
+
+def _number(value: Any) -> Real:
+    return jnp.asarray(value, float) if isinstance(value, jax.Array) else float(value)
+
+
+def _clip(grads: Mapping[int, Array], most: Real) -> Real:
+    wides = [g.astype(wide(g.dtype)) for g in grads.values()]
+    tiny = TINY[jnp.finfo(jnp.result_type(jnp.float32, *wides)).dtype.name]
+    squares, tiny_squares = (
+        sum((square(g * unit).sum() for g in wides), jnp.float32(0)) for unit in (1.0, tiny)
+    )
+    return clip_factor_of_squares(squares, tiny_squares, tiny, most)

@@ -1,0 +1,1 @@
+"""Steps and vectors on torch's tensors, wherever they live."""

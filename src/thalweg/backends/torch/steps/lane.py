@@ -1,0 +1,179 @@
+"""Parameters of one group that can be stepped together, and their state."""
+
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from thalweg.backends.torch.groups import GroupSettings
+from thalweg.backends.torch.ranks import Spread
+from thalweg.backends.torch.tensors import dense_strides, has_own_memory, lies_like, local, span
+from thalweg.optimizer.formula import AVERAGE, STEP, Formula
+from thalweg.rules.options import toward
+
+
+class LaneKind(NamedTuple):
+    """What the parameters of a lane have in common."""
+
+    device: torch.device
+    dtype: str
+    gradient_dtype: str
+    spread: Spread
+    layer: int
+    """Parameters that share memory are in different layers, so that they are stepped in turn."""
+
+
+class Conventions(NamedTuple):
+    """How an optimizer's class differs from its rule."""
+
+    names: Mapping[str, str]
+    """torch's name for a piece of state, where it is not the rule's."""
+    visits_rows: bool
+    """Whether a sparse gradient leaves other rows as they are. If not, it is made dense."""
+
+
+class Lane(ABC):
+    """State lives in `optimizer.state`, where anyone may replace it. A lane conforms what it finds
+    there, creates what is missing, and holds no tensor of it alive.
+
+    Counts of steps and other scalars are views of `carried`, which has a row for each parameter.
+    """
+
+    carried: NDArray[np.float64]
+
+    def __init__(
+        self,
+        tuning: GroupSettings,
+        kind: LaneKind,
+        conventions: Conventions,
+        params: list[Tensor],
+        entries: list[dict[str, Any]],
+    ) -> None:
+        self.tuning, self.kind, self.params, self.entries = tuning, kind, params, entries
+        self.visits_rows = conventions.visits_rows
+        self.formula = formula = self._formula()
+        self.limit = formula.limit
+        names = {n: conventions.names.get(n, n) for n in (*formula.arrays, *formula.scalars)}
+        self.array_keys = [names[name] for name in formula.arrays]
+        self._keys = list(names.values())
+        self.carried = self._prepare()
+        for param, entry, carried in zip(params, entries, self.carried, strict=True):
+            require_memory(local(param))
+            if STEP not in entry and any(entry.get(key) is not None for key in self.array_keys):
+                entry[STEP] = 1  # torch's SGD counts no steps, and tells the first by its buffer
+            for slot, (name, first) in enumerate(formula.scalars.items()):
+                carried[slot] = float(entry.get(names[name], first))
+            for name, dtype in formula.arrays.items():
+                start = param.detach() if name == AVERAGE else formula.initial[name]
+                entry[names[name]] = _conformed(entry.get(names[name]), param, dtype, start, name)
+        scalars = self._scalars()
+        for row, entry in enumerate(entries):
+            entry.update((names[name], scalars[row, i]) for i, name in enumerate(formula.scalars))
+        self._lost: list[Any] = []
+        self._watched = [weakref.ref(tensor, self._lost.append) for tensor in self._state()]
+
+    @abstractmethod
+    def _prepare(self) -> NDArray[np.float64]:
+        """Get ready to step, and return `carried`."""
+
+    @abstractmethod
+    def take(self) -> bool:
+        """Find the gradients. False if they, the parameters or the state no longer fit."""
+
+    @abstractmethod
+    def update(self) -> None:
+        """Apply the gradients that were taken."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Let go of the gradients."""
+
+    def _formula(self) -> Formula:
+        tuning, kind = self.tuning, self.kind
+        return Formula(
+            tuning.rule,
+            tuning.coefficients.names,
+            kind.dtype,
+            gradient_dtype=kind.gradient_dtype,
+            maximize=tuning.maximize,
+        )
+
+    def _scalars(self) -> Tensor:
+        """`carried`, where the steps change it."""
+        return torch.from_numpy(self.carried)
+
+    def _share(self) -> Tensor | float:
+        """Of the newest iterate in the average."""
+        return self.tuning.coefficients[".share"]
+
+    def _state(self) -> list[Any]:
+        return [entry.get(key) for key in self._keys for entry in self.entries]
+
+    def _average_the_rest(self, row: int, visited: Tensor | None = None) -> None:
+        """Elements that a step leaves alone count in the average all the same."""
+        if AVERAGE in self.formula.arrays:
+            average, x = local(self.entries[row][AVERAGE]), local(self.params[row]).detach()
+            moved = toward(average, x, self._share())
+            if visited is not None:
+                moved[tuple(visited)] = average[tuple(visited)]
+            average.copy_(moved)
+
+
+def coalesced(grad: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct indices of a sparse gradient, a column each, and its values there."""
+    grad = grad.detach().to_sparse_coo().coalesce()
+    indices = grad.indices()
+    for axis, length in zip(indices, grad.shape, strict=False):
+        least, most = map(int, axis.aminmax()) if len(axis) else (0, -1)
+        if least < 0 or most >= length:  # torch does not check a sparse tensor that it is given
+            raise outside(grad)
+    return indices, grad.values()
+
+
+def outside(grad: Tensor) -> IndexError:
+    return IndexError(f"a sparse gradient has an index outside its shape, {grad.shape}")
+
+
+def _conformed(found: Any, param: Tensor, dtype: str, start: Tensor | float, name: str) -> Tensor:
+    """A piece of state with the shape, device and layout of its parameter."""
+    wanted: torch.dtype = getattr(torch, dtype)
+    if param.is_complex():
+        if dtype == "bfloat16":
+            raise ValueError("the state of a complex parameter cannot be bfloat16")
+        wanted = wanted.to_complex()
+    if found is None:
+        if isinstance(start, Tensor):
+            return torch.empty_like(param, dtype=wanted).copy_(start)
+        return torch.full_like(
+            param, start * (1 + 1j) if wanted.is_complex else start, dtype=wanted
+        )
+    require_shape(found, param, f"the state {name!r} of a parameter")
+    part, x = local(found), local(param)
+    require_memory(part)
+    is_alike = (part.dtype, part.device, part.shape) == (wanted, x.device, x.shape)
+    if is_alike and has_own_memory(part) == has_own_memory(x) and lies_like(part, dense_strides(x)):
+        return found  # type: ignore[no-any-return]
+    return torch.empty_like(param, dtype=wanted).copy_(
+        found.to_dense() if found.is_sparse else found
+    )
+
+
+def require_shape(found: Any, param: Tensor, name: str) -> None:
+    if not isinstance(found, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(found).__name__}")
+    if found.shape != param.shape:
+        raise ValueError(
+            f"{name} has shape {tuple(found.shape)}, and should have {tuple(param.shape)}"
+        )
+
+
+def require_memory(tensor: Tensor) -> None:
+    if has_own_memory(tensor) and tensor.layout == torch.strided and tensor.numel():
+        end = int(tensor.storage_offset()) * tensor.element_size() + span(tensor)
+        if tensor.untyped_storage().nbytes() < end or not (tensor.is_meta or tensor.data_ptr()):
+            raise ValueError("the memory of a parameter, its gradient or its state has been freed")

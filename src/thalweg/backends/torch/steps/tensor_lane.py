@@ -1,0 +1,165 @@
+"""Lanes that step with torch's own operations, on any device."""
+
+from collections.abc import Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from thalweg.backends.torch.internals import foreach, split_like
+from thalweg.backends.torch.steps.foreach import run
+from thalweg.backends.torch.steps.lane import Lane, coalesced
+from thalweg.backends.torch.tensors import local, local_gradient, reals
+from thalweg.program.interpret import compute, evaluate
+from thalweg.program.rounding import HALVES, rounded
+
+_WORDS = SimpleNamespace(
+    where=torch.where,
+    bits=lambda x: x.float().view(torch.int32),
+    real=lambda word: word.view(torch.float32),
+)
+
+
+class TensorLane(Lane):
+    """`_foreach` operations, over all the parameters that have taken the same number of steps."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._dtype = getattr(torch, self.formula.dtype)
+        self._pinned = self._places()
+        self._grads: dict[int, Tensor] = {}
+        self._visited: dict[int, Tensor] = {}
+
+    def _prepare(self) -> NDArray[np.float64]:
+        self._program = self.formula.update(rounds=False)
+        return np.zeros((len(self.params), len(self.formula.scalars)))
+
+    def take(self) -> bool:
+        if self._lost or self._places() != self._pinned:
+            return False
+        for row, grad in enumerate(map(local_gradient, self.params)):
+            if grad is not None and grad.layout != torch.strided:
+                if self.visits_rows:
+                    self._visited[row], grad = coalesced(grad)
+                else:
+                    grad = grad.to_dense()
+            if grad is not None:
+                self._grads[row] = reals(grad.resolve_conj())
+        return True
+
+    @torch.no_grad()
+    def measure(self) -> tuple[float, float]:
+        """The gradient's sum of squares, if it is clipped, and its largest element."""
+        grads = [grad for grad in self._grads.values() if grad.numel()]
+        if not grads:
+            return 0.0, 0.0
+        norms = list(foreach("norm")(grads, torch.inf))
+        if self.formula.scales:
+            if (unit := self.tuning.coefficients[".norm_unit"]) != 1:
+                grads = [grad.to(self._dtype) * unit for grad in grads]
+            wide = torch.promote_types(self._dtype, grads[0].dtype)
+            norms += foreach("norm")(grads, 2, dtype=wide)
+        largest, lengths = np.split(np.array(torch.stack(norms).tolist()), [len(grads)])
+        with np.errstate(over="ignore"):
+            return float(lengths @ lengths), float(largest.max())
+
+    def update(self) -> None:
+        cohorts: dict[tuple[float, ...], list[int]] = {}
+        for row, carried in enumerate(self.carried.tolist()):
+            if row in self._grads:
+                cohorts.setdefault(tuple(carried), []).append(row)
+            if row not in self._grads or row in self._visited:
+                self._average_the_rest(row, self._visited.get(row))
+        for carried, rows in cohorts.items():
+            sources: Any = {"setting": self.tuning.coefficients.array, "carried": np.array(carried)}
+            with np.errstate(all="ignore"):
+                shared = evaluate(self._program, partial(compute, np), np.float64, sources)
+            self._step(rows, shared)
+            self.carried[rows] = [shared[i] for i in self._program.carries]
+
+    def release(self) -> None:
+        self._grads, self._visited = {}, {}
+
+    @torch.no_grad()
+    def _step(self, rows: list[int], shared: dict[int, Any]) -> None:
+        program = self._program
+        wholes = [
+            [self._whole(row, column) for row in rows] for column in range(len(program.columns))
+        ]
+        parts = [
+            tensors if column.packed else list(map(self._part, rows, tensors))
+            for column, tensors in zip(program.columns, wholes, strict=True)
+        ]
+        flats = {
+            i: self._flat(part) for i, part in enumerate(parts) if part[0].dtype != self._dtype
+        }
+        columns = [
+            split_like(flats[i], part) if i in flats else part for i, part in enumerate(parts)
+        ]
+        run(program, shared, columns)
+        step = shared[program.carries[0]]
+        for i, _ in program.stores:
+            if i in flats:
+                flat = _rounded(flats[i], parts[i], program.columns[i].dtype, step, i)
+                foreach("copy_")(parts[i], split_like(flat, parts[i]))
+            for row, whole, part in zip(rows, wholes[i], parts[i], strict=True):
+                if row in self._visited:
+                    whole[tuple(self._visited[row])] = part
+
+    def _whole(self, row: int, column: int) -> Tensor:
+        if column == 1:
+            return self._grads[row]
+        tensor = self.entries[row][self.array_keys[column - 2]] if column else self.params[row]
+        return reals(local(tensor))
+
+    def _part(self, row: int, whole: Tensor) -> Tensor:
+        return whole[tuple(self._visited[row])] if row in self._visited else whole
+
+    def _flat(self, tensors: Sequence[Tensor]) -> Tensor:
+        return torch.cat([tensor.reshape(-1) for tensor in tensors]).to(self._dtype)
+
+    def _places(self) -> list[Any]:
+        places = [t.data_ptr() if type(t) is Tensor else id(t) for t in self._state()]
+        return [*places, *((p.dtype, p.device, p.shape) for p in self.params)]
+
+
+class DifferentiableLane(TensorLane):
+    """One operation at a time, out of place, so that autograd can follow the step."""
+
+    def _step(self, rows: list[int], shared: dict[int, Any]) -> None:
+        def number(value: Any) -> Tensor:
+            return torch.as_tensor(value, dtype=torch.float64, device="cpu").reshape(())
+
+        program, tuning = self._program, self.tuning
+        settings = [number(tuning.given(name)) for name in program.settings]
+        for row in rows:
+            wholes = [self._whole(row, column) for column in range(len(program.columns))]
+            loads = [tensor.to(self._dtype, copy=True) for tensor in wholes]
+            carried = list(map(number, self.carried[row].tolist()))
+            sources = {"setting": settings, "carried": carried, "load": loads}
+            values = evaluate(program, partial(compute, _Smooth()), number, sources)
+            for column, i in program.stores:
+                wholes[column].copy_(values[i])
+
+
+class _Smooth:
+    """torch, but for a root whose slope at zero is zero, so that a zero gradient gives no NaN."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+    def sqrt(self, x: Tensor) -> Tensor:
+        return torch.where(x == 0, 0, torch.where(x == 0, 1, x).sqrt())
+
+
+def _rounded(flat: Tensor, parts: list[Tensor], dtype: str, step: float, column: int) -> Tensor:
+    if dtype in HALVES:
+        sizes = [part.numel() for part in parts]
+        longest = torch.arange(max(sizes), device=flat.device).int()
+        position = torch.cat([longest[:size] for size in sizes])
+        flat = rounded(_WORDS, flat, dtype, position, torch.tensor(step, device="cpu"), column)
+    return flat.to(getattr(torch, dtype))
