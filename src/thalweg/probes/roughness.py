@@ -9,21 +9,28 @@ from numpy.typing import NDArray
 
 from thalweg.asking import Asking, Request
 from thalweg.kernels.memory import Vector
-from thalweg.probes.lines import finite
+from thalweg.probes.lines import Line, finite
 from thalweg.probes.site import Site
 
 _OFFSETS = np.array([-3.0, -2.3, -1.45, -0.8, -0.27, 0.35, 0.9, 1.6, 2.2, 3.0])
 """Uneven, so that they do not fall into step with a rounding."""
-_FINER = 30
-_REACHES = 0.04, -0.04, 0.015, -0.015, 0.005, -0.005
+_FINER, _RETREATS = 30, 3
+_REACHES = -0.04, -0.015, -0.005, 0.0, 0.005, 0.015, 0.04
 """Of a step over which the model rises by half of all that has been gained."""
+_SUSPECTS, _HALVINGS = 10, 10
 _ULPS = 300
 """The least step, so that the rounding of x does not pass for noise."""
+
+
+_Miss = tuple[float, float]
+"""A place on a line, and how far the value there lies above a parabola."""
 
 
 class Roughness(NamedTuple):
     noise: float = 0.0
     is_kink: bool = False
+    misfit: float = math.inf
+    """What was left of the values, even if that was less than the noise assumed."""
 
 
 def mixture(size: int) -> Vector:
@@ -49,8 +56,13 @@ def roughness(site: Site, step: Vector) -> Asking[Roughness]:
     if not step.any():
         return Roughness()
     coarse, rises = yield from _misfit(site, step)
+    for _ in range(_RETREATS):  # a step that is far too long shows only its own values' rounding
+        if not 2 * site.noise < coarse < 100 * site.eps * np.abs(rises).max():
+            break
+        step = step / _FINER**2
+        coarse, rises = yield from _misfit(site, step)
     if not coarse > 2 * site.noise:
-        return Roughness()
+        return Roughness(misfit=coarse if rises.any() and np.isfinite(rises).all() else math.inf)
     fine, fine_rises = yield from _misfit(site, step / _FINER)
     if coarse < 6 * fine or len({0.0, *fine_rises}) <= 2:  # a staircase has few levels
         return Roughness(noise=coarse)
@@ -91,23 +103,49 @@ def cross_check(site: Site, g: Vector, step: Vector) -> Asking[tuple[float, bool
     return error / bend * error / 2, not -10 * site.noise <= seen <= 4 * bend
 
 
-def lower_beyond(site: Site, inverse: NDArray[Any], gained: float) -> Asking[Vector | None]:
-    """A lower point along the principal axes of a model, well outside what it was measured on.
+def beyond(site: Site, inverse: NDArray[Any], gained: float) -> Asking[tuple[Vector | None, bool]]:
+    """Look along the principal axes of a model, well outside what it was measured on. Returns a
+    lower point if one is found, and otherwise whether the objective has small jumps there.
 
-    An adaptive solver covers a valley with ripples, whose hollows are minima of no interest.
+    An adaptive solver covers a valley with such ripples, whose hollows are minima of no interest.
     """
     with np.errstate(all="ignore"):
         widths = np.sqrt(inverse.diagonal())
         variances, axes = np.linalg.eigh(finite(inverse / widths / widths[:, None]))
         steps = widths * (axes * np.sqrt(np.abs(variances) * gained)).T
-        points = [(site.x + t * step).astype(site.x.dtype) for step in steps for t in _REACHES]
-    points = [site.box.clip(p) if site.box else p for p in points if np.isfinite(p).all()]
-    answers = yield Request((point.copy() for point in points), len(points))
-    lowest, found = site.value - max(100 * site.noise, 1e-8 * gained), None
-    for point, (value, _) in zip(points, answers, strict=True):
-        if -math.inf < value < lowest:
-            lowest, found = value, point
-    return found
+    lines = [Line(site, step) for step in steps if step.any() and np.isfinite(step).all()]
+    places = [(line, t) for line in lines for t in _REACHES if t]
+    answers = yield Request((line.point(t) for line, t in places), len(places))
+    rises = {place: value - site.value for place, (value, _) in zip(places, answers, strict=True)}
+    falls = [place for place, rise in rises.items() if -math.inf < rise < 0]
+    if falls and rises[best := min(falls, key=rises.__getitem__)] < -max(100 * site.noise, 1e-8 * gained):
+        return best[0].point(best[1]), False
+
+    gaps = []
+    for line in lines:
+        misses = [(t, rises.get((line, t), 0.0) - t * t * gained / 2) for t in _REACHES]
+        for (a, at_a), (b, at_b) in pairwise(misses):
+            share = abs(at_b - at_a) / (max(a * a, b * b) * gained / 2)
+            if share > 0.1 and 100 * site.noise < abs(at_b - at_a) < 1e-2 * gained:
+                gaps.append((share, line, (a, at_a), (b, at_b)))
+    for _, line, *ends in sorted(gaps, key=lambda gap: -gap[0])[:_SUSPECTS]:
+        if (yield from _jumps(site, line, gained, *ends)):
+            return None, True
+    return None, False
+
+
+def _jumps(site: Site, line: Line, bend: float, a: _Miss, b: _Miss) -> Asking[bool]:
+    """Halve a stretch over which the values leave a parabola. Only a jump does not shrink."""
+    gaps = [abs(b[1] - a[1])]
+    for _ in range(_HALVINGS):
+        t = (a[0] + b[0]) / 2
+        ((value, _),) = yield Request([line.point(t)], 1)
+        middle = t, value - site.value - t * t * bend / 2
+        a, b = (a, middle) if abs(middle[1] - a[1]) > abs(b[1] - middle[1]) else (middle, b)
+        gaps.append(abs(b[1] - a[1]))
+        if not max(gaps[0] / 30, 100 * site.noise) < gaps[-1] < math.inf:
+            return False
+    return gaps[-1] > gaps[-4] / 2
 
 
 def mismatch(site: Site, step: Vector) -> Asking[tuple[float, float] | None]:

@@ -52,11 +52,11 @@ class Landscape(Resumable):
 
     def rounding(self, value: float) -> float:
         """About the least that a value of this size is off by."""
-        size = abs(value)
-        if not self._noise:
-            return self.eps * size
-        # Noise may shrink with the value. If it has not, it will be measured again.
-        return self.eps * size + self._noise * (size / self._noisy if size < self._noisy else 1)
+        return self.eps * abs(value) + (self._noise and self.noise(value))
+
+    def noise(self, value: float) -> float:
+        """It may shrink with the value. If it has not, it will be measured again."""
+        return self._noise * (abs(value) / self._noisy if abs(value) < self._noisy else 1)
 
     def allow_for(self, noise: float, value: float) -> None:
         """Take in the noise that was measured near a value."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from thalweg.asking import Asking, Trial
 from thalweg.kernels.memory import Vector
-from thalweg.probes.roughness import lower_beyond
+from thalweg.probes.roughness import beyond
 from thalweg.probes.survey import Finding
 from thalweg.quasi_newton.limited import DenseInverseHessian
 from thalweg.quasi_newton.line_search import PATIENT_TRIALS
@@ -25,7 +25,7 @@ from thalweg.solver.stationarity import FEW, Stationarity
 
 _HARD_SEARCHES = 5
 """Searches that only just succeed, after which the run counts as stuck."""
-_RIPPLES = 2
+_RIPPLES = 1
 """Small steps that the slopes do not explain, after which a minimum may be a ripple's."""
 _LONG_RUN = 256
 """Steps after which the scales are measured even if a sample of them looks right."""
@@ -288,7 +288,9 @@ class QuasiNewton(Solver):
             self._keep_promise()
             site = self.landscape.site(self.x, self.fun, None)
             gained = self.landscape.gain(self.fun)
-            self._lower = yield from lower_beyond(site, self._best_inverse(), gained)
+            self._lower, has_jumps = yield from beyond(site, self._best_inverse(), gained)
+            if has_jumps:
+                return self.recovery.stalled(self, Status.KINK)
             if self._lower is not None:
                 self._trusted_until = -1
                 return None

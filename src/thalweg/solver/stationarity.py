@@ -171,6 +171,9 @@ class Stationarity(Resumable):
                 return Ending(Status.KINK).adding(Remark.GRADIENT, grad_norm=at.grad_norm)
             if landscape.differences and rough.noise > self.energy / 1e3:  # it spoilt the probes
                 return None
+            if is_noisy and rough.misfit < landscape.noise(at.fun) / 100:  # it was not so after all
+                landscape.allow_for(2 * rough.misfit, at.fun)
+                return None
         if is_plain and self.is_relative:
             return Ending(Status.MINIMUM, {"fall": finding.fall})
         return self._precision(at, finding)
