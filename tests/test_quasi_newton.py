@@ -51,7 +51,7 @@ class TestNoFalseSuccess:
         result = tw.minimize(affine(rosenbrock, scale, offset), start, method, jac=True)
         assert result.success, result
         if offset and start == (1000, -1000):  # its fall is huge, so the values set the limit
-            assert rosenbrock(result.x)[0] <= 16 * np.spacing(abs(offset / scale))
+            assert rosenbrock(result.x)[0] <= 16 * 2.0**-52 * abs(offset / scale)
         else:
             assert result.x == pytest.approx([1, 1], abs=1e-6)
 

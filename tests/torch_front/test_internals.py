@@ -22,9 +22,10 @@ from thalweg.backends.torch import internals
 
 {}
 import importlib, sys
-for name in [name for name in sys.modules if name.startswith(("thalweg.torch", "thalweg.backends"))]:
+fronts = "thalweg.torch", "thalweg.backends.torch.internals"
+for name in [name for name in sys.modules if name.startswith((fronts[0], "thalweg.backends"))]:
     del sys.modules[name]
-optim, internals = map(importlib.import_module, ["thalweg.torch", "thalweg.backends.torch.internals"])
+optim, internals = map(importlib.import_module, fronts)
 
 x, table, calls = torch.ones(3, requires_grad=True), torch.ones(4, 2, requires_grad=True), []
 search = optim.LBFGS([x, table])

@@ -28,7 +28,7 @@ class Engine:
             group.measure.run()
 
     def admit(self) -> bool:
-        """Set the coefficients for the gradient just measured, and say whether it may be applied."""
+        """Set the coefficients for the gradient just measured, and say if it may be applied."""
         coefficients, factor = self.coefficients, 1.0
         if coefficients.scheduled:
             coefficients.evaluate_at(self.steps)
@@ -55,8 +55,8 @@ class Engine:
     def as_queue(self) -> list[QueuedJob]:
         """All three parts of a step, for one native call; none if the step needs Python between.
 
-        For a small step, calls cost more than arithmetic. The owner turns the coefficients beforehand,
-        and counts the step afterwards.
+        For a small step, calls cost more than arithmetic. The owner sets the coefficients
+        beforehand, and counts the step afterwards.
         """
         groups = self.groups
         if self._clips or self._averages:

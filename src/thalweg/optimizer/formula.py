@@ -20,8 +20,8 @@ class Formula:
     """The first pass reads the gradient, for its largest element and its norm. The second clips
     it, applies the rule and averages the result, in place.
 
-    `settings` names the coefficients. The parameters, column ".x", are of `stored_dtype`; the gradient is
-    column ".g". Half precision is computed in float32.
+    `settings` names the coefficients. The parameters, column ".x", are of `stored_dtype`;
+    the gradient is column ".g". Half precision is computed in float32.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Formula:
         self.limit = math.sqrt(np.finfo(np.float64 if is_double else np.float32).max)
         """The largest gradient whose square is finite."""
         self.scales = rule.max_grad_norm is not None
-        """Whether the gradient's squares are summed, and it is multiplied by the coefficient ".clip"."""
+        """Whether the gradient's squares are summed, and it is multiplied by ".clip"."""
 
     def measure(self) -> Program:
         """Its totals are the sum of squares, if the step `scales`, and then the largest element."""

@@ -117,9 +117,11 @@ def beyond(site: Site, inverse: NDArray[Any], gained: float) -> Asking[tuple[Vec
     places = [(line, t) for line in lines for t in _REACHES if t]
     answers = yield Request((line.point(t) for line, t in places), len(places))
     rises = {place: value - site.value for place, (value, _) in zip(places, answers, strict=True)}
-    falls = [place for place, rise in rises.items() if -math.inf < rise < 0]
-    if falls and rises[best := min(falls, key=rises.__getitem__)] < -max(100 * site.noise, 1e-8 * gained):
-        return best[0].point(best[1]), False
+    worthwhile = max(100 * site.noise, 1e-8 * gained)
+    falls = [place for place, rise in rises.items() if -math.inf < rise < -worthwhile]
+    if falls:
+        line, t = min(falls, key=rises.__getitem__)
+        return line.point(t), False
 
     gaps = []
     for line in lines:

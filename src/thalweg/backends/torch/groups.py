@@ -66,7 +66,7 @@ class GroupSettings:
         return True
 
     def leave_on(self, device: torch.device) -> list[str]:
-        """The coefficients that were given as tensors there. From now on the host does not read them."""
+        """The coefficients that were given as tensors there, which the host now stops reading."""
         given = {key: self.given(key) for key in self.coefficients.names}
         self._unread = [k for k, v in given.items() if isinstance(v, Tensor) and v.device == device]
         return self._unread
