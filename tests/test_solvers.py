@@ -6,9 +6,9 @@ from scipy.optimize import rosen
 
 import thalweg as tw
 from thalweg.asking import Trial
+from thalweg.backends.base import Backend
 from thalweg.drivers.stages import begin_search
 from thalweg.probes.differences import Differences
-from thalweg.problem.hints import Hints
 from thalweg.solver.base import Point
 from thalweg.solver.endings import Ending, Remark, Status
 from thalweg.solver.landscape import Landscape
@@ -21,7 +21,7 @@ def whole_run(x, method):
     landscape.notice(value)
     landscape.start_from(value)
     start = Point(x, value, (yield from landscape.gradient(x, value)))
-    solver = begin_search(method, start, landscape, Stationarity(landscape, None, None), Hints())
+    solver = begin_search(method, start, landscape, Stationarity(landscape, None, None), Backend())
     while not (ending := (yield from solver.verdict()) or (yield from solver.step())):
         pass
     return solver.x, ending

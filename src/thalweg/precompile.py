@@ -2,11 +2,11 @@
 
 from thalweg.kernels import rows, sweep
 from thalweg.kernels.native import binder, team
-from thalweg.quasi_newton import dense, limited, vectors
+from thalweg.quasi_newton import dense, limited, space
 
 
 def precompile() -> bool:
     """Have all routines compiled, and link them. False if NumPy serves instead."""
     every = sweep.ROUTINES, team.ROUTINES, binder.ROUTINES, rows.ROUTINES
-    searching = vectors.ROUTINES, dense.ROUTINES, limited.BOX_ROUTINES
+    searching = space.ROUTINES, dense.ROUTINES, limited.BOX_ROUTINES
     return all(routines.wait() for routines in (*every, *searching))

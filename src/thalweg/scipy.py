@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import OptimizeResult, OptimizeWarning
 from scipy.sparse.linalg import LinearOperator
 
+from thalweg.backends.base import Backend
 from thalweg.box import Bounds
 from thalweg.drivers.callbacks import Run
 from thalweg.drivers.minimize import solve
-from thalweg.problem.hints import Hints
 from thalweg.quasi_newton import BFGS, LBFGS
+from thalweg.quasi_newton.dense import Dense
 from thalweg.quasi_newton.limited import InverseHessian
+from thalweg.quasi_newton.space import Space
 from thalweg.rules import Adam
 from thalweg.settings import NON_NEGATIVE, Range
 from thalweg.solver.endings import Reason
@@ -52,8 +54,10 @@ def lbfgsb(
     def has_slowed(before: Any, now: Any) -> bool:
         return bool(before.fun - now.fun <= ftol * max(abs(before.fun), abs(now.fun), 1))
 
-    hints = Hints(has_slowed=has_slowed if ftol else None)
-    return _minimize(fun, x0, LBFGS(maxcor), hints, maxiter=maxiter, maxfun=maxfun, **rest)
+    slowed = has_slowed if ftol else None
+    return _minimize(
+        fun, x0, LBFGS(maxcor), Backend(), slowed, maxiter=maxiter, maxfun=maxfun, **rest
+    )
 
 
 def bfgs(
@@ -74,12 +78,10 @@ def bfgs(
     def has_slowed(before: Any, now: Any) -> bool:
         return bool(np.linalg.norm(now.x - before.x) <= xrtol * (xrtol + np.linalg.norm(now.x)))
 
-    hints = Hints(
-        has_slowed=has_slowed if xrtol else None,
-        inverse_hessian=None if hess_inv0 is None else _positive_definite(hess_inv0, np.size(x0)),
-    )
+    backend = Backend() if hess_inv0 is None else _Primed(hess_inv0, np.size(x0))
+    method, slowed = BFGS(self_scaling, c1=c1, c2=c2), has_slowed if xrtol else None
     maxiter = 200 * np.size(x0) if maxiter is None else maxiter
-    return _minimize(fun, x0, BFGS(self_scaling, c1=c1, c2=c2), hints, maxiter=maxiter, **rest)
+    return _minimize(fun, x0, method, backend, slowed, maxiter=maxiter, **rest)
 
 
 def adam(
@@ -88,14 +90,16 @@ def adam(
     """Takes the settings of `thalweg.Adam` as options. So `eps` is Adam's, and no step length."""
     names = {field.name for field in dataclasses.fields(Adam)} & rest.keys()
     method = Adam(**{name: rest.pop(name) for name in names})
-    return _minimize(fun, x0, method, Hints(), maxiter=maxiter, **rest)
+    return _minimize(fun, x0, method, Backend(), None, maxiter=maxiter, **rest)
 
 
 def _minimize(
     fun: Any,
     x0: ArrayLike,
     method: Any,
-    hints: Hints,
+    backend: Backend,
+    has_slowed: Any,
+    /,
     *,
     args: Any = (),
     jac: Any = None,
@@ -136,12 +140,11 @@ def _minimize(
     callbacks = [lambda run: path.append(run.x.copy())] if return_all else []
     if callback is not None:
         callbacks.append(_adapted(callback))
-    hints = hints._replace(step=eps, relative_step=finite_diff_rel_step)
     result = solve(
         fun,
         x0,
         method,
-        hints,
+        backend,
         jac=jac,
         args=args,
         bounds=bounds,
@@ -151,12 +154,14 @@ def _minimize(
         callback=callbacks,
         progress=False,
         workers=workers,
+        least_steps=(eps, finite_diff_rel_step),
+        has_slowed=has_slowed,
     )
     if disp:
         print(result)
 
     # An objective that rounding keeps from falling has met any ftol or xrtol.
-    success = result.success or (result.reason is Reason.PRECISION and bool(hints.has_slowed))
+    success = result.success or (result.reason is Reason.PRECISION and bool(has_slowed))
     fields = ("x", "fun", "jac", "nit", "nfev", "njev", "message", "reason", "hess_inv", "averaged")
     found = {field: value for field in fields if (value := getattr(result, field)) is not None}
     if isinstance(result.hess_inv, InverseHessian):
@@ -197,16 +202,24 @@ def _adapted(callback: Callable[..., Any]) -> Callable[[Run], None]:
     return after_each_step
 
 
-def _positive_definite(given: ArrayLike, size: int) -> NDArray[np.float64]:
-    matrix: NDArray[np.float64] = np.asarray(given, float)
-    if matrix.shape != (size, size):
-        raise ValueError(f"hess_inv0 must have shape {(size, size)}, not {matrix.shape}")
-    matrix = (matrix + matrix.T) / 2
-    try:
-        np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        raise ValueError("hess_inv0 must be positive definite") from None
-    return matrix
+class _Primed(Backend):
+    """Its BFGS starts from `hess_inv0`."""
+
+    def __init__(self, given: ArrayLike, size: int) -> None:
+        matrix = np.asarray(given, float)
+        if matrix.shape != (size, size):
+            raise ValueError(f"hess_inv0 must have shape {(size, size)}, not {matrix.shape}")
+        self._inverse = (matrix + matrix.T) / 2
+        try:
+            np.linalg.cholesky(self._inverse)
+        except np.linalg.LinAlgError:
+            raise ValueError("hess_inv0 must be positive definite") from None
+
+    def space(self, *arguments: Any) -> Space:
+        space = super().space(*arguments)
+        assert isinstance(space, Dense)
+        space.assume(self._inverse)
+        return space
 
 
 class _InverseHessianOperator(LinearOperator):  # type: ignore[misc]

@@ -267,8 +267,7 @@ def test_minimize_gives_what_numpy_gives(method, vectors, monkeypatch):
     assert torch.cat([params[0].flatten(), b]).tolist() == ours.x.tolist()
 
 
-@pytest.mark.parametrize("method", [tw.LBFGS(), tw.BFGS()])
-def test_tensors_bring_no_vector_to_the_host_in_mid_run(method, monkeypatch):
+def test_tensors_bring_no_vector_to_the_host_between_reviews_of_the_scales(monkeypatch):
     monkeypatch.setattr(FlatParameters, "is_at_hand", False)
     fetches, seen, to_host = [], [], FlatParameters.to_host
     monkeypatch.setattr(
@@ -276,9 +275,25 @@ def test_tensors_bring_no_vector_to_the_host_in_mid_run(method, monkeypatch):
     )
     x = torch.tensor([-1.2, 1.0] * 160, requires_grad=True)
     optim.minimize(
-        lambda: rosenbrock(x), x, method, max_steps=50, callback=lambda _: seen.append(len(fetches))
+        lambda: rosenbrock(x),
+        x,
+        tw.LBFGS(10),
+        max_steps=63,
+        callback=lambda _: seen.append(len(fetches)),
     )
-    assert (len(seen), len(set(seen))) == (51, 1)
+    assert (len(seen), len(set(seen[33:]))) == (64, 1)
+
+
+@pytest.mark.parametrize("method", [tw.LBFGS(10), tw.BFGS()])
+def test_a_device_takes_the_hosts_steps(method, monkeypatch):
+    def losses():
+        x = torch.linspace(-1, 1, 320, dtype=torch.float64, requires_grad=True)
+        units = torch.logspace(-2, 2, 320, dtype=torch.float64)
+        return optim.minimize(lambda: rosenbrock(x * units), x, method, max_steps=20).history["fun"]
+
+    on_host = losses()
+    monkeypatch.setattr(FlatParameters, "is_at_hand", False)
+    assert losses() == pytest.approx(on_host, rel=1e-6)
 
 
 def test_minimize_fits_a_module_within_bounds_and_leaves_frozen_parts():

@@ -1,1 +1,1 @@
-"""How the arrays of torch and JAX take steps, and hold the vectors of a run."""
+"""The libraries that compute an objective or hold parameters, as the solvers see them."""

@@ -1,5 +1,6 @@
 """What a callback sees of a run, and a callback that is ready to use."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,20 @@ from thalweg.solver.base import Solver
 class Run:
     """A run, as a callback sees it at the start and after each step."""
 
-    __slots__ = ("_objective", "_recorded", "_solver", "_stage", "_step", "_stopped", "_user")
+    __slots__ = (
+        "_objective",
+        "_present",
+        "_recorded",
+        "_solver",
+        "_stage",
+        "_step",
+        "_stopped",
+        "_user",
+    )
     _solver: Solver
 
-    def __init__(self, objective: Objective) -> None:
-        self._objective = objective
+    def __init__(self, objective: Objective, present: Callable[[Vector], Any]) -> None:
+        self._objective, self._present = objective, present
         self._step = self._stage = 0
         self._stopped = False
         self._recorded: dict[str, float] = {}
@@ -91,7 +101,7 @@ class Run:
     def _snapshot(self, vector: Vector) -> Any:
         copy = vector.copy()
         copy.flags.writeable = False
-        return self._objective.present(copy)
+        return self._present(copy)
 
 
 class ReduceOnPlateau(Settings):

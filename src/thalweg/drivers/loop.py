@@ -1,4 +1,4 @@
-"""The loop of a run: look at the point, decide whether to end, and step."""
+"""A run of `minimize`: its stages, its limits, and those who watch it."""
 
 import math
 import sys
@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thalweg.asking import Asking
+from thalweg.backends.base import Backend
 from thalweg.drivers.callbacks import Run
+from thalweg.drivers.follower import Follower
 from thalweg.drivers.interrupts import Interrupts
 from thalweg.drivers.progress import Progress
 from thalweg.drivers.result import Result
 from thalweg.kernels.memory import Vector
-from thalweg.problem.hints import Hints
 from thalweg.problem.objective import Exhausted, Objective
 from thalweg.problem.workers import Workers
 from thalweg.record.history import History, Row
@@ -72,7 +73,7 @@ class _Unstarted(Solver):
         self.fun, self.jac = fun, jac
 
 
-class Loop:
+class Loop(Follower):
     def __init__(
         self,
         objective: Objective,
@@ -81,12 +82,15 @@ class Loop:
         progress: Progress,
         trace: TraceWriter | None,
         started: float,
-        hints: Hints,
+        backend: Backend,
     ) -> None:
         self._objective, self._limits, self._callbacks = objective, limits, callbacks
         self._progress, self._trace, self._started = progress, trace, started
-        self._run, self._history = Run(objective), History()
-        self._hints, self._terms = hints, hints.terms
+        shaped, shown = objective.variables.shaped, backend.present
+        # A method would make a cycle of references, and keep a finished run's vectors alive.
+        self._present: Callable[[Vector], Any] = lambda x: shown(shaped(x))
+        self._run, self._history = Run(objective, self._present), History()
+        self._backend, self._target = backend, limits.target
         self._step = self._stage_start = 0
 
     def run(self, stages: Sequence[PlannedStage]) -> Result:
@@ -107,8 +111,8 @@ class Loop:
         return self._run_stages(stages)
 
     def _close(self) -> None:
-        if self._hints.on_exit and hasattr(self._run, "_solver"):
-            self._hints.on_exit(self._run._solver.position)
+        if hasattr(self._run, "_solver"):
+            self._backend.leave_at(self._run._solver.position)
         self._progress.close()
         if self._trace:
             self._trace.close()
@@ -156,42 +160,25 @@ class Loop:
             x, fun, jac, objective.raise_if_blocked(Ending(Status.NO_GRADIENT_AT_START))
         )
 
-    def _follow(self, solver: Solver, last_step: float) -> Ending:
-        """Step until something ends the stage."""
-        run, objective, target = self._run, self._objective, self._limits.target
-        signals = self._interrupts.waiting
-        try:
-            while True:
-                if signals and solver.can_be_saved:
-                    self._interrupts.deliver()
-                if -math.inf < solver.fun <= target:
-                    return Ending(Status.TARGET, {"target": target})
-                if run._stopped:
-                    return Ending(Status.STOPPED)
-                if ending := objective.answer(solver.verdict()):
-                    return ending
-                if self._step >= last_step:
-                    is_stage = self._step < self._limits.max_steps
-                    raise Exhausted(Status.LAST_STAGE if is_stage else Status.MAX_STEPS)
-                if objective.nfev >= objective.max_evals:
-                    raise Exhausted(Status.MAX_EVALS)
-                if ending := self._step_from(solver):
-                    return ending
-                self._step += 1
-                self._observe(solver)
-        except Exhausted as spent:
-            figures = self._limits._asdict() | {"grad_norm": solver.grad_norm}
-            return solver.advised(Ending(spent.status, figures, (Remark.GRADIENT,)))
+    def _intervene(self, solver: Solver) -> Ending | None:
+        if self._interrupts.waiting and solver.can_be_saved:
+            self._interrupts.deliver()
+        if -math.inf < solver.fun <= self._target:
+            return Ending(Status.TARGET, {"target": self._target})
+        return Ending(Status.STOPPED) if self._run._stopped else None
 
-    def _step_from(self, solver: Solver) -> Ending | None:
-        return self._objective.step(solver.step())
+    def _cut_short(self, solver: Solver, budget: Status) -> Ending:
+        if budget is Status.MAX_STEPS and self._step < self._limits.max_steps:
+            budget = Status.LAST_STAGE
+        figures = self._limits._asdict() | {"grad_norm": solver.grad_norm}
+        return solver.advised(Ending(budget, figures, (Remark.GRADIENT,)))
 
     def _observe(self, solver: Solver) -> None:
-        row = self._row(solver)
+        row, terms = self._row(solver), self._backend.terms()
         self._history.add(row)
-        if self._callbacks or self._terms:
+        if self._callbacks or terms:
             run = self._run
-            run._step, run._recorded = self._step, self._terms() if self._terms else {}
+            run._step, run._recorded = self._step, terms
             self._call_back()
             if run._recorded:
                 self._history.add_recorded(row, run._recorded)
@@ -212,9 +199,9 @@ class Loop:
         at, objective, reason = self._run._solver, self._objective, ending.reason
         averaged = (extras := at.extras()).get("averaged")
         return Result(
-            x=objective.present(at.x),
+            x=self._present(at.x),
             fun=at.fun,
-            jac=objective.present(at.jac),
+            jac=self._present(at.jac),
             grad_norm=at.grad_norm,
             nit=self._step,
             nfev=objective.nfev,
@@ -223,7 +210,7 @@ class Loop:
             reason=reason,
             message=ending.message + _about_errors(objective.errors),
             history=self._history.columns(self._row(at), self._run._recorded),
-            averaged=None if averaged is None else objective.present(averaged),
+            averaged=None if averaged is None else self._present(averaged),
             hess_inv=extras.get("hess_inv"),
         )
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from thalweg.backends.base import Backend
 from thalweg.box import make_box
 from thalweg.drivers.callbacks import Run
 from thalweg.drivers.loop import Limits, Loop
@@ -15,7 +16,6 @@ from thalweg.drivers.progress import Progress
 from thalweg.drivers.result import Result
 from thalweg.drivers.resumable_loop import ResumableLoop
 from thalweg.drivers.stages import describe, identify, planned, stages_of
-from thalweg.problem.hints import Hints
 from thalweg.problem.objective import Objective
 from thalweg.problem.variables import Variables
 from thalweg.problem.workers import Workers
@@ -23,6 +23,7 @@ from thalweg.quasi_newton import LBFGS
 from thalweg.record.checkpoint import Checkpoint, CheckpointFile, as_checkpoint
 from thalweg.record.trace_writer import TraceWriter
 from thalweg.settings import COUNT, FINITE, NON_NEGATIVE, POSITIVE_COUNT, Range
+from thalweg.solver.base import Point
 from thalweg.solver.stationarity import Stationarity
 from thalweg.storage import lock
 from thalweg.storage.file import FilePath
@@ -88,7 +89,7 @@ def minimize(
         fun,
         x0,
         method,
-        Hints(),
+        Backend(),
         jac=jac,
         args=args,
         bounds=bounds,
@@ -109,7 +110,7 @@ def solve(
     fun: Callable[..., Any],
     x0: Any,
     method: Any,
-    hints: Hints,
+    backend: Backend,
     *,
     jac: Any,
     args: Any,
@@ -124,8 +125,15 @@ def solve(
     trace: FilePath | None = None,
     checkpoint: FilePath | Checkpoint | None = None,
     workers: Any = None,
+    least_steps: tuple[Any, Any] = (None, None),
+    has_slowed: Callable[[Point, Point], bool] | None = None,
 ) -> Result:
-    """`minimize`, for front ends."""
+    """`minimize`, for front ends.
+
+    `least_steps` are those of finite differences: as they are, and relative to max(|x|, 1). From
+    the points before and after a step, `has_slowed` says whether to try the default test now, and
+    to end if it passes, whatever `gtol` is.
+    """
     started = perf_counter()
     limits = Limits(
         NON_NEGATIVE.or_none("gtol", gtol),
@@ -142,11 +150,14 @@ def solve(
         box.clip(variables.start)
     deadline = started + limits.max_time
     team = None if workers is None else Workers(workers)
-    objective = Objective(fun, jac, args, variables, box, limits.max_evals, deadline, hints, team)
-    test = Stationarity(objective.landscape, limits.gtol, hints.has_slowed)
+    objective = Objective(
+        fun, jac, args, variables, box, limits.max_evals, deadline, team, least_steps
+    )
+    objective.trust(backend.is_tidy, backend.tolerable)
+    test = Stationarity(objective.landscape, limits.gtol, has_slowed)
     writer = None if trace is None else TraceWriter(trace, describe(method))
-    stages = planned(method, objective, test, hints)
-    parts = objective, limits, callbacks, bar, writer, started, hints
+    stages = planned(method, objective, test, backend)
+    parts = objective, limits, callbacks, bar, writer, started, backend
     if checkpoint is None and writer is None and team is None:
         return Loop(*parts).run(stages)
     saving = None if checkpoint is None else as_checkpoint(checkpoint)
@@ -158,7 +169,7 @@ def solve(
             opened.enter_context(lock.writing(path))
         if saving is None:
             return Loop(*parts).run(stages)
-        made_for = {"method": identify(method), **hints.made_for()}
+        made_for = {"method": identify(method), **backend.made_for()}
         file = CheckpointFile(saving, objective, made_for, ScheduleValues(stages_of(method)))
         return ResumableLoop(file, *parts).run(stages)
 

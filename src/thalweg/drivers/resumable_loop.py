@@ -12,6 +12,7 @@ from thalweg.drivers.loop import Loop, PlannedStage
 from thalweg.drivers.recheck import Evaluation, as_known, recheck, revise
 from thalweg.record import migration
 from thalweg.record.checkpoint import CheckpointFile
+from thalweg.record.history import History
 from thalweg.settings import COUNT, FINITE
 from thalweg.snapshot import fill
 from thalweg.solver.base import Point, Solver
@@ -81,11 +82,10 @@ class ResumableLoop(Loop):
                 njev=objective.njev,
                 objective=objective.snapshot(),
                 time=perf_counter() - self._started,
-                history=self._history.snapshot(),
-                trace=self._trace and self._trace.snapshot(),
-                front_end=self._hints.kept and self._hints.kept.snapshot(),
+                front_end=self._backend.snapshot(),
             )
-            self._file.hold(snapshot, run._user)
+            self._file.hold(self._step, run._user)
+            self._latest = solver, snapshot, self._history.mark()
         super()._observe(solver)
         if self._callbacks:  # while the snapshot just taken can still be saved
             self._file.require_storable(run._user)
@@ -100,7 +100,12 @@ class ResumableLoop(Loop):
         if self._trace:
             with suppress(OSError):  # the checkpoint takes the lines, and the next flush raises
                 self._trace.flush(to_disk=True)
-        self._file.save(finished)
+        solver, snapshot, mark = self._latest
+        records = {
+            "history": History.snapshot(mark),
+            "trace": self._trace and self._trace.snapshot(),
+        }
+        self._file.save(solver.completed(snapshot) | records, finished)
 
     def _restore(self, saved: dict[str, Any], stages: Sequence[PlannedStage]) -> Solver:
         run, objective = self._run, self._objective
@@ -112,7 +117,7 @@ class ResumableLoop(Loop):
         if self._was_finished and (seal := saved["finished"]["sighting"]) is not None:
             self._seal_found = Evaluation(FINITE("the last value", seal[0]), seal[1])
         self._history.restore(saved["history"])
-        for part, name in ((self._trace, "trace"), (self._hints.kept, "front_end")):
+        for part, name in ((self._trace, "trace"), (self._backend, "front_end")):
             if part and saved[name]:
                 part.restore(saved[name])
         x, jac = (fill(np.empty_like(objective.variables.start), saved[n], n) for n in ("x", "jac"))
@@ -120,10 +125,8 @@ class ResumableLoop(Loop):
         if not (np.isfinite(x).all() and np.isfinite(jac).all()):
             raise ValueError("its point is not finite")
         at = self._begin(stages[run._stage], Point(x, fun, jac))
-        if saved["format"] == 1:
-            migration.restore(at, saved)
-        else:
-            at.restore(saved)
+        migration.restore(at, saved)
+        if saved["format"] > 1:
             objective.restore(saved["objective"])
         run._solver = at
         for name in saved.keys() - {"step", "fun", "jac"}:
@@ -143,8 +146,7 @@ class ResumableLoop(Loop):
 
     def _refuse_another_job(self, then: float, now: float) -> NoReturn:
         del self._run._solver  # its point is not this job's
-        if self._hints.on_exit:
-            self._hints.on_exit(self._objective.variables.start)
+        self._backend.leave_at(self._objective.variables.start)
         raise CheckpointError(
             f"{self._file.path} holds another job: it began at another x0, and its objective "
             f"gave {then!r} at its last point, where this one gives {now!r}. Give each job a file "

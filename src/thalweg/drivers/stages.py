@@ -4,16 +4,13 @@ import functools
 import math
 from typing import Any
 
+from thalweg.backends.base import Backend
 from thalweg.drivers.loop import PlannedStage
-from thalweg.problem.hints import Hints
 from thalweg.problem.objective import Objective
 from thalweg.quasi_newton import BFGS, LBFGS
-from thalweg.quasi_newton.dense import Dense
-from thalweg.quasi_newton.limited import LimitedMemory
 from thalweg.rules import RULES, Rule
 from thalweg.settings import COUNT, Settings, by_name, setting
 from thalweg.solver.base import Point, Solver
-from thalweg.solver.first_order import ArrayDescent
 from thalweg.solver.landscape import Landscape
 from thalweg.solver.quasi_newton import QuasiNewton
 from thalweg.solver.stationarity import Stationarity
@@ -68,14 +65,14 @@ def identify(given: Any) -> str:
 
 
 def planned(
-    given: Any, objective: Objective, test: Stationarity, hints: Hints
+    given: Any, objective: Objective, test: Stationarity, backend: Backend
 ) -> list[PlannedStage]:
     """Checks every stage, so that no run fails for its last one after hours in its first."""
     found = []
     for method, steps in stages_of(given):
         if isinstance(method, BFGS):
             method.require_fit(objective.variables.start.size)
-        begin = functools.partial(_begin, method, objective, test, hints)
+        begin = functools.partial(_begin, method, objective, test, backend)
         found.append(PlannedStage(begin, math.inf if steps is None else steps))
     return found
 
@@ -84,27 +81,17 @@ def _begin(
     method: Method,
     objective: Objective,
     test: Stationarity,
-    hints: Hints,
+    backend: Backend,
     start: Point,
     max_steps: float,
 ) -> Solver:
-    if not isinstance(method, Rule):
-        return begin_search(method, start, objective.landscape, test, hints)
-    if hints.descent:
-        return hints.descent(method, start, objective, test, max_steps)  # type: ignore[no-any-return]
-    return ArrayDescent(
-        method, start, objective.landscape, test, max_steps, hints.enlist, hints.is_tidy
-    )
+    if isinstance(method, Rule):
+        return backend.descent(method, start, objective, test, max_steps)
+    return begin_search(method, start, objective.landscape, test, backend)
 
 
 def begin_search(
-    method: LBFGS | BFGS, start: Point, landscape: Landscape, test: Stationarity, hints: Hints
+    method: LBFGS | BFGS, start: Point, landscape: Landscape, test: Stationarity, backend: Backend
 ) -> QuasiNewton:
-    sized = method.sized(landscape.size, landscape.box is not None)
-    space = hints.space(sized, start, landscape.box) if hints.space else None
-    if space is None:
-        kind: Any = LimitedMemory if isinstance(sized, LBFGS) else Dense
-        space = kind(*start, landscape.box, landscape.evaluate, sized, hints.enlist)
-    if space.is_dense and hints.inverse_hessian is not None:
-        space.assume(hints.inverse_hessian)
+    space = backend.space(method.sized(landscape.size, landscape.box is not None), start, landscape)
     return QuasiNewton(space, start.fun, landscape, test, isinstance(method, LBFGS))

@@ -5,14 +5,13 @@ Users save these arrays, so their shapes are fixed, and the variables' widths ar
 counts as at least that long, so that a variable whose steps are rounded away still shows a width.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from thalweg.quasi_newton import BFGS, LBFGS, SHORT_MEMORY, scales
-from thalweg.quasi_newton.inverse import factors, growth_of
+from thalweg.quasi_newton import BFGS, LBFGS, SHORT_MEMORY, recursion, scales
+from thalweg.quasi_newton.inverse import growth_of, partner_of_step
 from thalweg.quasi_newton.recursion import weigh_change, weigh_step
 
 _FADE = 0.9
@@ -39,9 +38,8 @@ class Ring(NamedTuple):
         """A pair without positive curvature changes nothing."""
         curvature, change, memory = dot(s, y), dot(y, y), len(self.gram) // 2
         # Where units are far apart, yᵀy may overflow, and `from_widths` does without it.
-        measure = curvature / change if rounding is None else curvature
-        is_sound = (measure > 0) & (measure < math.inf)
-        newest = jnp.where(is_sound, (self.newest + 1) % memory, self.newest)
+        is_sound = recursion.is_sound(curvature / change if rounding is None else curvature)
+        newest = jnp.where(is_sound, recursion.next_slot(self.newest, memory), self.newest)
         old = lax.dynamic_slice_in_dim(self.history, 2 * newest, 2)
         pair = jnp.where(is_sound, jnp.stack([s, y]), old)
         history = lax.dynamic_update_slice_in_dim(self.history, pair, 2 * newest, 0)
@@ -79,7 +77,7 @@ class Ring(NamedTuple):
         # A sample decides, so that variables of like scales pay for no further pass.
         sample = self._widths(rounding, len(g) // scales.SAMPLE | 1)
         centre, trust = _centre_and_trust(sample, 1 + (3 / jnp.maximum(self.pairs, 1)) ** 2)
-        is_in_range = jnp.isfinite(self.gram).all() & (self.scale > 0) & (self.scale < math.inf)
+        is_in_range = jnp.isfinite(self.gram).all() & recursion.is_sound(self.scale)
         needs_widths = (self.pairs > 0) & ((trust > 0) | ~is_in_range)
         return lax.cond(needs_widths, from_widths, from_identity)
 
@@ -123,7 +121,7 @@ class Matrix(NamedTuple):
 
     def learn(self, s: Array, y: Array, promise: Array, method: Any, rounding: Any) -> "Matrix":
         curvature = dot(s, y)
-        is_sound = (curvature > 0) & (curvature < math.inf)
+        is_sound = recursion.is_sound(curvature)
         is_diagonal = jnp.eye(len(s), dtype=bool)
         first = jnp.where(is_diagonal, curvature / dot(y, y), 0)
         inverse = jnp.where(self.pairs > 0, self._symmetric(), first)
@@ -138,8 +136,10 @@ class Matrix(NamedTuple):
         least = jnp.where(trust > 0, _diagonal(widths, centre, trust, y, curvature) / growth, 0)
         inverse = jnp.where(is_diagonal, jnp.fmax(inverse, least), inverse)
 
-        left, right = factors(jnp, dot(inverse, y), s, y, curvature, growth)
-        inverse = _with_spare(growth * inverse + dot(left, right), sums)
+        image = dot(inverse, y) / curvature
+        w = partner_of_step(s, image, dot(y, image), curvature, growth)
+        rows = jnp.concatenate([s, w, s]).reshape(3, -1)
+        inverse = _with_spare(growth * inverse + dot(rows[:2].T, rows[1:]), sums)
         pairs = jnp.where(is_sound, _WITH_SUMS, self.pairs)
         return Matrix(jnp.where(is_sound, inverse, self.inverse), pairs)
 

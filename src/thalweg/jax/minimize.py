@@ -8,7 +8,6 @@ from thalweg.backends.jax.loss import Loss
 from thalweg.drivers.minimize import Callback, solve
 from thalweg.drivers.result import Result
 from thalweg.drivers.stages import stages_of
-from thalweg.problem.hints import Hints
 from thalweg.quasi_newton import LBFGS
 from thalweg.record.checkpoint import Checkpoint
 from thalweg.storage.file import FilePath
@@ -61,14 +60,7 @@ def minimize(
         run.evaluate,
         problem.start,
         method,
-        Hints(
-            descent=run.descent,
-            space=run.leave_chunks,
-            present=problem.present,
-            terms=run.named_terms if has_aux else None,
-            made_for=lambda: {"function": "thalweg.jax.minimize", "shape": problem.layout()},
-            kept=run,
-        ),
+        run,
         jac=True,
         args=(),
         bounds=bounds,

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -146,7 +145,7 @@ class Searches(Directions):
         slope = dot(first_g, d)
         start = self._begin(value, slope, self._first_step(state.count, flat))
         packed, is_accepted, end_value, end_slope, end_g = lax.while_loop(
-            lambda carry: ~carry[1] & _is_open(_unpacked(carry[0])),
+            lambda carry: ~carry[1] & line_search.is_open(_unpacked(carry[0])),
             try_step,
             (start, jnp.array(False), value, slope, first_g),
         )
@@ -181,7 +180,7 @@ class Trials(Directions):
         flat, search, anchor = _flat(params), _unpacked(state.search), state.anchor
         x, g, value = flat.join(params), flat.join(updates), jnp.asarray(value, flat.dtype)
         slope = dot(g, state.direction)
-        is_trial = _is_open(search)
+        is_trial = line_search.is_open(search)
         is_accepted = is_trial & line_search.accepts(search, value, slope)
         moves = is_accepted | ~is_trial
         # y is not scaled, so that this follows the textbook method, as jaxKAN's published fits do.
@@ -198,7 +197,7 @@ class Trials(Directions):
         )
         # A search that has failed goes back to its start, where the next begins without a model.
         search = _unpacked(packed)
-        goes_on = _is_open(search)
+        goes_on = line_search.is_open(search)
         nowhere = 0 * anchor.gradient + 0 * search.value
         move = flat.join(anchor.point) - x + jnp.where(goes_on, search.step * d, nowhere)
         model = model._replace(pairs=model.pairs * goes_on)
@@ -226,14 +225,8 @@ def _downhill_is_negative(flat: FlatTree, g: Array) -> Tree:
 
 
 def _unit_step(g: Array) -> Array:
-    """The factor that gives a gradient the length 1, whatever the scale of the loss."""
     largest = abs(g).max()
-    return jnp.where(largest > 0, 1 / largest / jnp.linalg.norm(g / largest), 1)
-
-
-def _is_open(search: Search) -> Any:
-    is_downhill = (search.slope < 0) & (search.slope > -math.inf) & (abs(search.value) < math.inf)
-    return is_downhill & line_search.is_open(search)
+    return line_search.unit_scale(largest, jnp.linalg.norm(g / largest))
 
 
 def _packed(search: Search, dtype: Any) -> Array:

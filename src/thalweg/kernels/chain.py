@@ -61,7 +61,7 @@ class BuiltChain:
             counts = totals, sums, peaks, len(columns)
             links.append(Link(code["prepare"], code["loop"], *places, *counts, *columns))
             totals += sums + peaks
-        self.links, self.totals = len(links), totals
+        self.totals = totals
         content = b"".join(map(bytes, [Chain(len(links), totals), *links]))
         self._memory = (ctypes.c_int64 * (len(content) // 8)).from_buffer_copy(content)
         self.address = ctypes.addressof(self._memory)

@@ -20,7 +20,7 @@ from thalweg.optimizer.tree import Tree
 from thalweg.rules import RULES, Rule
 from thalweg.schedules import Hyper
 from thalweg.settings import by_name
-from thalweg.snapshot import resolved
+from thalweg.snapshot import on_host
 from thalweg.storage import file, lock
 from thalweg.storage.schedule_values import ScheduleValues
 
@@ -139,7 +139,7 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that later steps depend on, but for the parameters and the method."""
         with self._lock:
-            return resolved(self._state(), np.copy)  # type: ignore[no-any-return]
+            return on_host(self._state(), np.copy)  # type: ignore[no-any-return]
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Copy a state in. Arrays are matched by name; if anything misfits, nothing changes."""

@@ -6,7 +6,7 @@ No point lies outside the bounds.
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from thalweg.box import Box
 from thalweg.kernels.memory import Vector
 from thalweg.probes.lines import Axis, Line, Parabola, first_steps, parabolas
 from thalweg.probes.site import Site
-from thalweg.snapshot import Resumable, Snapshot, fill
+from thalweg.snapshot import Keys, Resumable, Snapshot, fill
 
 _FORWARD_ENERGY = 100
 """Of a forward step, in units of the noise, which is often more than its estimate."""
@@ -34,7 +34,16 @@ class Differences(Resumable):
     Arrays are replaced and never changed, since a snapshot may hold them.
     """
 
-    _kept = "is_central saw_change error curvatures grain noise narrowing count"
+    _keys: ClassVar[Keys] = {
+        "is_central": "is_central",
+        "saw_change": "saw_change",
+        "error": "error",
+        "curvatures": "curvatures",
+        "grain": "grain",
+        "noise": "noise",
+        "narrowing": "narrowing",
+        "count": "count",
+    }
 
     def __init__(
         self, size: int, box: Box | None, central: bool, step: Any = None, relative_step: Any = None

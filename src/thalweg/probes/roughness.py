@@ -138,10 +138,13 @@ def beyond(site: Site, inverse: NDArray[Any], gained: float) -> Asking[tuple[Vec
 
 def _jumps(site: Site, line: Line, bend: float, a: _Miss, b: _Miss) -> Asking[bool]:
     """Halve a stretch over which the values leave a parabola. Only a jump does not shrink."""
-    gaps = [abs(b[1] - a[1])]
+    gaps, seen = [abs(b[1] - a[1])], set()
     for _ in range(_HALVINGS):
         t = (a[0] + b[0]) / 2
         ((value, _),) = yield Request([line.point(t)], 1)
+        if value in seen:  # the stairs of a rounded function hide no hollows
+            return False
+        seen.add(value)
         middle = t, value - site.value - t * t * bend / 2
         a, b = (a, middle) if abs(middle[1] - a[1]) > abs(b[1] - middle[1]) else (middle, b)
         gaps.append(abs(b[1] - a[1]))

@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,14 +14,14 @@ from thalweg.box import Box
 from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
 from thalweg.probes.differences import Differences
-from thalweg.problem.hints import Hints
 from thalweg.problem.variables import Variables
 from thalweg.problem.workers import Call, Workers
-from thalweg.snapshot import Resumable
+from thalweg.snapshot import Keys, Resumable
 from thalweg.solver.endings import Ending, Reason, Status
 from thalweg.solver.landscape import DOUBLE, Landscape
 
 _RAISED = object()
+TOLERABLE: tuple[type[Exception], ...] = (ArithmeticError, np.linalg.LinAlgError)
 
 
 class Exhausted(Exception):
@@ -35,7 +35,7 @@ class Objective(Resumable):
     """It answers a solver. Each call hands the user an array that is theirs to keep or change, and
     returns a gradient that no later call can change."""
 
-    _kept = "errors _steps_since_error"
+    _keys: ClassVar[Keys] = {"errors": "errors", "steps_since_error": "_steps_since_error"}
     limits_probes = True
     """False where `max_evals` is for one of many calls, none of which might fit a measurement."""
 
@@ -48,8 +48,8 @@ class Objective(Resumable):
         box: Box | None = None,
         max_evals: float = math.inf,
         deadline: float = math.inf,
-        hints: Hints = Hints(),  # noqa: B008 (immutable)
         workers: Workers | None = None,
+        least_steps: tuple[Any, Any] = (None, None),
     ) -> None:
         if not callable(fun):
             raise TypeError(f"fun must be a function, not {reprlib.repr(fun)}")
@@ -57,13 +57,10 @@ class Objective(Resumable):
         self.variables, self._workers = variables, workers
         self.max_evals, self.deadline = max_evals, deadline
         self.nfev = self._njev = 0
-        self.present, self._is_tidy = hints.present or variables.shaped, hints.is_tidy
         self._jac, self._returns_pair = jac if callable(jac) else None, jac is True
         differences = None
         if jac is None or jac is False or (isinstance(jac, str) and jac in ("2-point", "3-point")):
-            differences = Differences(
-                variables.start.size, box, jac == "3-point", hints.step, hints.relative_step
-            )
+            differences = Differences(variables.start.size, box, jac == "3-point", *least_steps)
         elif not (self._jac or self._returns_pair):
             raise ValueError(
                 f'jac must be True, a function, None, "2-point" or "3-point", '
@@ -72,9 +69,13 @@ class Objective(Resumable):
         self.landscape = Landscape(variables.start, box, differences)
         self.errors, self._steps_since_error = 0, 2
         """The calls that raised one of the `_tolerated`, each of which counted as NaN."""
-        self._tolerable, self._last_error = hints.tolerable, list[Exception]()
+        self._is_tidy, self._tolerable, self._last_error = False, TOLERABLE, list[Exception]()
         self._tolerated: tuple[type[Exception], ...] = ()
         self._plain = (variables.dtype, variables.shape) if variables.is_flat else None
+
+    def trust(self, is_tidy: bool, tolerable: tuple[type[Exception], ...]) -> None:
+        """Take in what a back end knows of the function."""
+        self._is_tidy, self._tolerable = is_tidy, tolerable
 
     @property
     def njev(self) -> int:

@@ -1,4 +1,4 @@
-"""Dense BFGS on NumPy vectors."""
+"""Dense BFGS: a whole inverse Hessian as the model of the curvature."""
 
 import ctypes
 import math
@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from thalweg import snapshot
 from thalweg.box import Box
 from thalweg.kernels.memory import Vector, address
-from thalweg.kernels.native.team import Enlist
 from thalweg.kernels.native.tiers import Routines
 from thalweg.quasi_newton import scales
 from thalweg.quasi_newton.frame import AS_IT_IS, GRADIENT, HIGH, KEPT, LOW, ROWS, STEP, Model
+from thalweg.quasi_newton.home import Home
 from thalweg.quasi_newton.methods import BFGS
-from thalweg.quasi_newton.vectors import Evaluate, Vectors
+from thalweg.quasi_newton.space import Evaluate, Space
 from thalweg.settings import COUNT
 
 ROUTINES = Routines("quasi_newton.routines.dense", learn=2, relearn=1, aim=2, step_in_box=1)
@@ -31,11 +31,11 @@ def revisits_for(size: int) -> int:
     return min(MOST_REVISITS, 100_000 // size**2)
 
 
-class Dense(Vectors):
+class Dense(Space):
     """The matrix and the widths are replaced, not changed, unless a step is being learned from."""
 
     is_dense = True
-    _kept = "d _is_reviewing"
+    _inverse: Any
 
     def __init__(
         self,
@@ -45,16 +45,16 @@ class Dense(Vectors):
         box: Box | None,
         evaluate: Evaluate,
         method: BFGS,
-        enlist: Enlist,
+        home: Home,
     ) -> None:
-        super().__init__(x, value, g, box, evaluate, method, enlist)
+        super().__init__(x, value, g, box, evaluate, method, home)
         size, self._is_reviewing = x.size, True
         revisits = revisits_for(size) if method.self_scaling else 0
         self._model = model = Model(size, method.self_scaling, revisits)
         self._model_address = ctypes.addressof(model)
         self._arrays: dict[str, NDArray[np.float64]] = {}
+        self._new_inverse()
         self._point(
-            inverse=np.empty((size, size)),
             widths=np.ones(size),
             pairs=np.empty((KEPT, 2, size)),
             recent=np.empty((revisits + 1, 2, size)),
@@ -73,7 +73,7 @@ class Dense(Vectors):
     def widths(self) -> Vector:
         self._learn()
         if self._model.is_known:
-            return np.sqrt(np.abs(self._arrays["inverse"].diagonal()))
+            return np.sqrt(np.abs(snapshot.on_host(self._inverse.diagonal())))  # type: ignore[no-any-return]
         with np.errstate(all="ignore"):
             return self._arrays["widths"] * math.sqrt(self._state.first_scale)
 
@@ -88,7 +88,8 @@ class Dense(Vectors):
         """Go on from an estimate of the inverse Hessian."""
         super().restart(self._state.first_scale)
         self._model.is_known, self._model.count, self._is_reviewing = True, 0, False
-        self._point(inverse=np.array(inverse, float, order="C"))
+        self._new_inverse()
+        snapshot.fill(self._inverse, inverse, "inverse")
 
     def promise(self) -> float:
         """The fall that the model expects of its next step."""
@@ -98,16 +99,15 @@ class Dense(Vectors):
 
     def inverse_hessian(self) -> NDArray[Any]:
         self._learn()
-        return self._arrays["inverse"] if self.has_curvature else np.diag(self.widths**2)
+        return snapshot.on_host(self._inverse) if self.has_curvature else np.diag(self.widths**2)
 
     def snapshot(self) -> snapshot.Snapshot:
         saved, arrays, count = super().snapshot(), self._arrays, self._model.count
-        inverse = arrays["inverse"] if self.has_curvature else None
-        history = arrays["pairs"][:count]
         return saved | {
-            "inverse": inverse,
+            "inverse": self._inverse if self.has_curvature else None,
             "widths": arrays["widths"],
-            "history": history,
+            "history": arrays["pairs"][:count],
+            "is_reviewing": self._is_reviewing,
             "count": count,
         }
 
@@ -116,9 +116,17 @@ class Dense(Vectors):
         model, arrays = self._model, self._arrays
         model.count, model.is_known = COUNT("count", saved["count"]), saved["inverse"] is not None
         snapshot.fill(arrays["pairs"][: model.count], saved["history"], "history")
-        self._is_reviewing &= 0 <= model.count < KEPT  # a review reads that many pairs
-        for name in ("widths", "inverse")[: 1 + model.is_known]:
-            snapshot.fill(arrays[name], saved[name], name)
+        self._is_reviewing = bool(saved["is_reviewing"]) and model.count < KEPT
+        snapshot.fill(arrays["widths"], saved["widths"], "widths")
+        if model.is_known:
+            snapshot.fill(self._inverse, saved["inverse"], "inverse")
+
+    def _new_inverse(self) -> None:
+        self._inverse = np.empty((self._model.size,) * 2)
+        self._model.inverse = address(self._inverse)
+
+    def _model_routines(self) -> SimpleNamespace:
+        return _routines()
 
     def _point(self, **arrays: NDArray[np.float64]) -> None:
         self._arrays |= arrays
@@ -131,17 +139,19 @@ class Dense(Vectors):
 
     def _aim(self) -> None:
         self._learn()
-        _routines().aim(self._address, self._model_address)
+        self._model_routines().aim(self._address, self._model_address)
         self._is_aimed = True
 
     def _learn(self) -> None:
-        if not (self._state.pending and _routines().learn(self._address, self._model_address)):
+        if not self._state.pending:
+            return
+        if not self._model_routines().learn(self._address, self._model_address):
             return
         if self._is_reviewing and scales.is_review_due(count := self._model.count):
             arrays = self._arrays
             if (widths := scales.reviewed(arrays["pairs"][:count], arrays["widths"])) is not None:
                 self._point(widths=widths)
-                _routines().relearn(self._model_address)
+                self._model_routines().relearn(self._model_address)
             self._is_reviewing = count < KEPT
 
 

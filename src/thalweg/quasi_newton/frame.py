@@ -1,13 +1,15 @@
 """The block of memory that Python and the routines share during a quasi-Newton run."""
 
 import ctypes
-from typing import NamedTuple
+from itertools import accumulate
 
 from thalweg.kernels.records import Frame, fields
 from thalweg.quasi_newton.line_search import MAX_TRIALS
 
+BY_G, BY_S, BY_Y, BY_FIXED_S, BY_FIXED_Y = range(5)
 PRODUCTS = 10
-"""For each pair of the history: its two vectors times g, s, y, and the fixed parts of s and y."""
+"""For each pair of the history: its two vectors times g, the newest s and y, and the fixed parts
+of those."""
 
 SETTINGS = ("step", "scale", "low", "high", "cauchy_time", "y_scale")
 """The numbers that programs read, in the order in which `State` holds them."""
@@ -25,7 +27,7 @@ class State(ctypes.Structure):
     _fields_ = [
         *Frame._fields_,
         # The addresses of vectors. After a step, `trial` and `trial_g` are the point before.
-        *fields("x g d trial trial_g copy lower upper fixed s y heap width"),
+        *fields("x g d trial trial_g copy lower upper fixed s y heap width home"),
         *fields(" ".join(SETTINGS), ctypes.c_double),
         # The totals of programs, in the order in which each leaves them.
         *fields("move surplus value grad_norm", ctypes.c_double),
@@ -36,37 +38,34 @@ class State(ctypes.Structure):
         *fields("trial_value low_step low_value low_slope", ctypes.c_double),
         *fields("high_step high_value high_slope c1 c2", ctypes.c_double),
         *fields("trials"),
-        # The history, and where the parts of `Layout` are.
-        *fields("memory newest count pending fixed_count itemsize"),
-        *fields("refused history gram fixed_gram products projections weights factor work"),
+        # The history. The last step is `pending` until it is learned.
+        *fields("memory newest count pending has_products fixed_count itemsize"),
+        # The addresses of the arrays that `layout` lists.
+        *fields("refused history gram fixed_gram products projections weights factor"),
+        *fields("order p landed p_hat landed_hat row"),
         # The chains. Those that only a box needs are 0 without one.
         *fields("place measure learn review combine reach_chain rates learn_in_box review_in_box"),
     ]
 
 
-class Layout(NamedTuple):
-    """Where the arrays that follow the head lie in the block, in bytes."""
-
-    refused: int
-    history: int
-    gram: int
-    fixed_gram: int
-    products: int
-    projections: int
-    weights: int
-    factor: int
-    work: int
-    end: int
-
-    @classmethod
-    def of(cls, memory: int, bounded: bool) -> "Layout":
-        width = 2 * memory
-        square = width * width if bounded else 0
-        sizes = width, width * width, square, memory * PRODUCTS, width, width, square, 6 * width
-        offsets = [ctypes.sizeof(State)]
-        for size in (3 * MAX_TRIALS, *sizes):
-            offsets.append(offsets[-1] + 8 * size)
-        return cls(*offsets)
+def layout(memory: int, bounded: bool, scratch: int) -> dict[str, slice]:
+    """Where the arrays that follow the head lie in the block, in words. `partials` come last."""
+    width = 2 * memory
+    square = width * width if bounded else 0
+    sizes = {
+        "refused": 3 * MAX_TRIALS,
+        "history": width,
+        "gram": width * width,
+        "fixed_gram": square,
+        "products": memory * PRODUCTS,
+        "factor": square,
+        **dict.fromkeys(("projections", "weights", "order", "row"), width),
+        **dict.fromkeys(("p", "landed", "p_hat", "landed_hat"), width),
+        "scratch": scratch,
+        "partials": 0,
+    }
+    starts = accumulate(sizes.values(), initial=ctypes.sizeof(State) // 8)
+    return {name: slice(at, at + sizes[name]) for name, at in zip(sizes, starts, strict=False)}
 
 
 class Model(ctypes.Structure):

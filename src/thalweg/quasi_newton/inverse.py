@@ -1,7 +1,5 @@
 """The formulas of BFGS's dense estimate H of the inverse Hessian, on any kind of array."""
 
-from typing import Any
-
 from thalweg.ops import Real, sqrt, where
 
 
@@ -16,15 +14,9 @@ def growth_of(promise: Real, curvature: Real) -> Real:
     return where(promise > curvature, promise / curvature, 1.0)
 
 
-def weight_of_step(y_image: Real, curvature: Real) -> Real:
-    """With ρ = 1 / sᵀy and `y_image` = σρ yᵀHy, let w be this multiple of s, less σρ Hy. Then
-    σH + s wᵀ + w sᵀ is the update σ (I − ρ s yᵀ) H (I − ρ y sᵀ) + ρ s sᵀ."""
-    return (y_image + 1) / (2 * curvature)
+def partner_of_step(s: Real, image: Real, y_image: Real, curvature: Real, growth: Real) -> Real:
+    """The w for which σH + s wᵀ + w sᵀ is the update σ (I − ρ s yᵀ) H (I − ρ y sᵀ) + ρ s sᵀ.
 
-
-def factors(xp: Any, image: Any, s: Any, y: Any, curvature: Real, growth: Real) -> tuple[Any, Any]:
-    """Matrices whose product is s wᵀ + w sᵀ, from the `image` Hy."""
-    image = image * (growth / curvature)
-    w = weight_of_step(y @ image, curvature) * s - image
-    rows = xp.concatenate([s, w, s]).reshape(3, -1)
-    return rows[:2].T, rows[1:]
+    ρ is 1 / `curvature`, `image` is ρHy, and `y_image` its product with y.
+    """
+    return (growth * y_image + 1) / (2 * curvature) * s - growth * image

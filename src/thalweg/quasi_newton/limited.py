@@ -1,4 +1,4 @@
-"""L-BFGS-B on NumPy vectors."""
+"""L-BFGS-B: a ring of the last few steps as the model of the curvature."""
 
 import functools
 import math
@@ -11,36 +11,24 @@ from numpy.typing import ArrayLike, NDArray
 from thalweg import snapshot
 from thalweg.box import Box
 from thalweg.kernels.memory import Vector, address
-from thalweg.kernels.native.team import Enlist
 from thalweg.kernels.native.tiers import Routines
 from thalweg.quasi_newton import scales
 from thalweg.quasi_newton.frame import AIM, AS_IT_IS, COMBINE, FAILED, NEEDS_BOX
+from thalweg.quasi_newton.home import Home
 from thalweg.quasi_newton.methods import LBFGS
-from thalweg.quasi_newton.passes import Passes
 from thalweg.quasi_newton.recursion import weights
-from thalweg.quasi_newton.vectors import Evaluate, Vectors
+from thalweg.quasi_newton.space import Evaluate, Space
 
 MAX_BOUNDED_VARIABLES = 2**31 - 1
 
 BOX_ROUTINES = Routines("quasi_newton.routines.subspace", weigh_in_box=1)
 
 
-RING = "newest count ranks scale"
+_RING = {name: name for name in ("newest", "count", "ranks", "scale")}
 """The slot of the last pair, the pairs in use, the slots ever filled, and the last sᵀy / yᵀy."""
 
 
-def require_ring(saved: Mapping[str, Any], memory: int) -> None:
-    if saved["gram"].shape != (2 * memory, 2 * memory):
-        raise ValueError(f"the saved memory is {len(saved['gram']) // 2}, and this one is {memory}")
-    if not (
-        0 <= saved["count"] <= saved["ranks"] <= memory and -1 <= saved["newest"] < saved["ranks"]
-    ):
-        raise ValueError("the saved history is damaged")
-
-
-class LimitedMemory(Vectors):
-    _kept = "d _gram _fixed_gram _fixed"
-
+class LimitedMemory(Space):
     def __init__(
         self,
         x: Vector,
@@ -49,50 +37,89 @@ class LimitedMemory(Vectors):
         box: Box | None,
         evaluate: Evaluate,
         method: LBFGS,
-        enlist: Enlist,
+        home: Home,
     ) -> None:
         if box is not None and x.size > MAX_BOUNDED_VARIABLES:
             raise ValueError(f"LBFGS takes at most {MAX_BOUNDED_VARIABLES:,} variables with bounds")
-        super().__init__(x, value, g, box, evaluate, method, enlist)
-        state, memory = self._state, self._passes.kind.memory
-        self._widths: Vector | None = None
-        self._history = np.empty((2 * memory, x.size), x.dtype)
-        first = address(self._history)
-        rows = np.arange(first, first + self._history.nbytes, x.nbytes)
-        self._part(self._passes.layout.history, 2 * memory).view(np.int64)[:] = rows
-        state.s, state.y = rows[:2].tolist()  # a restored history is read before any pair is new
-        layout, width = self._passes.layout, 2 * memory
-        self._gram = self._part(layout.gram, width * width).reshape(width, width)
-        self._fixed_gram = self._fixed = None
+        super().__init__(x, value, g, box, evaluate, method, home)
+        state, width = self._state, 2 * self._passes.kind.memory
+        self._widths: Any = None
+        self._history, rows = home.history(width, self.position)
+        self._part("history").view(np.int64)[:] = rows
+        state.s, state.y = map(int, rows[:2])  # a restored history is read before any pair is new
+        self._arrays: dict[str, NDArray[Any]] = {"gram": self._part("gram").reshape(width, width)}
+        """Those that change in place between two steps."""
         if box is not None:
-            self._fixed_gram = self._part(layout.fixed_gram, width * width).reshape(width, width)
-            self._fixed, self._heap = np.zeros(x.size, np.int8), np.empty(x.size + 1, np.int32)
-            state.fixed, state.heap = address(self._fixed), address(self._heap)
+            fixed, self._heap = np.zeros(x.size, np.int8), np.empty(x.size + 1, np.int32)
+            self._arrays |= {
+                "fixed": fixed,
+                "fixed_gram": self._part("fixed_gram").reshape(width, -1),
+            }
+            state.fixed, state.heap = address(fixed), address(self._heap)
 
     @property
     def has_curvature(self) -> bool:
+        self._learn()
         return bool(self._state.count)
 
     @property
     def widths(self) -> Vector | float:
-        self._learn()
-        root = math.sqrt(self._state.scale if self._state.count else self._state.first_scale)
-        return root if self._widths is None else root * self._widths
+        root = math.sqrt(self._scale())
+        return root if self._widths is None else root * self._home.fetch(self._widths)
 
     def doubts_widths(self) -> bool:
+        """Whether the last steps suggest that the variables' scales should be measured."""
         self._learn()
-        state, sample = self._state, self._history[:, :: self.x.size // scales.SAMPLE | 1]
+        state, stride = self._state, self._state.size // scales.SAMPLE | 1
         slots = [2 * ((state.newest - age) % state.memory) for age in range(min(state.count, 10))]
-        return scales.look_wrong(sample.__getitem__, self._whole_gram(), slots)
+
+        def sample(k: int) -> Vector:
+            return self._home.fetch(self._history[k])[::stride]
+
+        return scales.look_wrong(sample, self._whole_gram(), slots)
 
     def restart(self, scale: float, widths: Vector | None = None) -> None:
         super().restart(scale)
         if widths is not None:
-            self._scale_by(widths)
-        state, layout = self._state, self._passes.layout
-        if state.ranks:
+            self._scale_by(self._home.adopt(np.ascontiguousarray(widths, self._passes.kind.dtype)))
+        if (state := self._state).ranks:
             state.count, state.ranks, state.newest = 0, 0, -1
-            self._block[layout.gram // 8 : layout.factor // 8] = 0
+            for name in ("gram", "fixed_gram", "products", "projections", "weights"):
+                self._part(name)[:] = 0
+
+    def inverse_hessian(self) -> "InverseHessian | None":
+        """None if that would bring the whole history to the host."""
+        if not isinstance(self._history, np.ndarray):
+            return None
+        state, scale = self._state, self._scale()
+        history, gram = self._history[: 2 * state.ranks], self._whole_gram()
+        return InverseHessian(history, gram, state.newest, state.count, scale, self._widths)
+
+    def snapshot(self) -> snapshot.Snapshot:
+        saved = super().snapshot() | snapshot.take(self._state, _RING)
+        saved.update((name, array.copy()) for name, array in self._arrays.items())
+        return saved | {"history": self._history[: 2 * self._state.ranks], "widths": self._widths}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        state, found = self._state, len(saved["gram"]) // 2
+        if found != state.memory:
+            raise ValueError(f"the saved memory is {found}, and this one is {state.memory}")
+        if not (
+            0 <= saved["count"] <= saved["ranks"] <= found
+            and -1 <= saved["newest"] < saved["ranks"]
+        ):
+            raise ValueError("the saved history is damaged")
+        super().restore(saved)
+        snapshot.put_back(state, _RING, saved)
+        snapshot.fill(self._history[: 2 * state.ranks], saved["history"], "history")
+        for name, array in self._arrays.items():
+            if saved.get(name) is not None:
+                snapshot.fill(array, saved[name], name)
+        if (widths := saved.get("widths")) is not None:
+            self._scale_by(snapshot.fill(self._home.copy(self.position), widths, "widths"))
+        if (fixed := self._arrays.get("fixed")) is not None:
+            fixed[:] = fixed != 0
+            state.fixed_count = np.count_nonzero(fixed)
 
     def _begin_search(self, copy: int) -> int:
         start = self._routines.start
@@ -105,43 +132,18 @@ class LimitedMemory(Vectors):
                 status = start(self._address, AS_IT_IS, copy)
         return status
 
-    def inverse_hessian(self) -> "InverseHessian":
-        self._learn()
-        state = self._state
-        history, scale = (
-            self._history[: 2 * state.ranks],
-            state.scale if state.count else state.first_scale,
-        )
-        return InverseHessian(
-            history, self._whole_gram(), state.newest, state.count, scale, self._widths
-        )
+    def _scale(self) -> float:
+        return self._state.scale if self.has_curvature else self._state.first_scale  # type: ignore[no-any-return]
 
-    def snapshot(self) -> snapshot.Snapshot:
-        saved = super().snapshot() | snapshot.take(self._state, RING)
-        return saved | {"history": self._history[: 2 * self._state.ranks], "widths": self._widths}
-
-    def restore(self, saved: Mapping[str, Any]) -> None:
-        state = self._state
-        require_ring(saved, state.memory)
-        super().restore({"fixed": None, "fixed_gram": None} | dict(saved))
-        snapshot.put_back(state, RING, saved)
-        snapshot.fill(self._history[: 2 * state.ranks], saved["history"], "history")
-        if (widths := saved.get("widths")) is not None:
-            self._scale_by(snapshot.fill(np.empty_like(self.x), widths, "widths"))
-        if self._fixed is not None:
-            self._fixed[:] = self._fixed != 0
-            state.fixed_count = np.count_nonzero(self._fixed)
-
-    def _scale_by(self, widths: Vector) -> None:
-        self._widths = np.ascontiguousarray(widths, self.x.dtype)
-        self._state.width = address(self._widths)
-        self._passes = Passes.of(self._passes.kind._replace(is_scaled=True))
+    def _scale_by(self, widths: Any) -> None:
+        self._widths, self._state.width = widths, self._home.address(widths)
+        self._passes = self._home.passes(self._passes.kind._replace(is_scaled=True))
         self._passes.take_over(self._state)
         self._state.threads = 0
         self._take_best_routines()
 
     def _whole_gram(self) -> NDArray[np.float64]:
-        return self._gram if self._fixed_gram is None else self._gram + self._fixed_gram
+        return np.asarray(self._arrays["gram"] + self._arrays.get("fixed_gram", 0), float)
 
     def _learn(self) -> None:
         if self._state.pending:

@@ -53,7 +53,7 @@ class Search(NamedTuple):
 
 
 def begin(wolfe: Wolfe, value: Real, slope: Real, noise: Real, step: Real = 1.0) -> Search:
-    """`slope` must be negative. `noise` is the rounding error of values near `value`."""
+    """`noise` is the rounding error of values near `value`."""
     low, high = Sample(0.0, value, slope), Sample(math.inf, math.inf, math.inf)
     return Search(wolfe, value, slope, noise, step, 0, low, high)
 
@@ -95,7 +95,8 @@ def advance(search: Search, value: Real, slope: Real, longest: Real = math.inf) 
 def is_open(search: Search) -> Real:
     """Whether there is another step to try."""
     is_inside = (search.low.step < search.step) & (search.step < search.high.step)
-    return is_inside & (search.trials < MAX_TRIALS)
+    is_downhill = (search.slope < 0) & (search.slope > -math.inf) & (abs(search.value) < math.inf)
+    return is_downhill & is_inside & (search.trials < MAX_TRIALS)
 
 
 def lessons(search: Search, end: Sample) -> tuple[Real, Real, Real]:
@@ -103,6 +104,12 @@ def lessons(search: Search, end: Sample) -> tuple[Real, Real, Real]:
     gain = surplus(search.value, search.slope, end)
     curvature = end.step * (end.slope - search.slope)
     return gain, curvature, curvature_ratio(gain, curvature, search.noise)
+
+
+def unit_scale(largest: Real, relative_length: Real) -> Real:
+    """What gives a gradient the length 1, whatever the scale of the objective: from its largest
+    component, and its length in units of that."""
+    return where(largest > 0, 1 / where(largest > 0, largest, 1.0) / relative_length, 1.0)
 
 
 def next_scale(step: Real, curvature: Real, scale: Real) -> Real:

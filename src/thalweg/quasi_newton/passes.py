@@ -6,7 +6,7 @@ Sums are taken in float64 whatever the vectors hold. Columns are named after the
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +18,10 @@ from thalweg.kernels.memory import address
 from thalweg.kernels.records import LINK_SCRATCH
 from thalweg.ops import Real, clip, minimum, where
 from thalweg.program.trace import Column, Program, Tracer
-from thalweg.quasi_newton.frame import PRODUCTS, SETTINGS, Layout, State
+from thalweg.quasi_newton.frame import PRODUCTS, SETTINGS, State, layout
 
 _REGISTERS = {name: getattr(State, name).offset for name, *_ in State._fields_}
+_OF_EACH_PAIR = "history", "weights", "products"
 
 
 class VectorKind(NamedTuple):
@@ -37,35 +38,34 @@ class VectorKind(NamedTuple):
 class Passes:
     """The chains for one kind of run. `of` makes each set once."""
 
-    def __init__(self, kind: VectorKind, loops: Loops) -> None:
+    def __init__(self, kind: VectorKind, loops: Loops, home: int = 0) -> None:
         self.kind, self._bounded, self.loops = kind, kind.box != "none", loops
-        self.layout = Layout.of(kind.memory, self._bounded)
-        steps = {
-            "place": [self._step(self._place(), "move")],
-            "measure": [self._step(self._measure(), "trial_slope")],
-            **(self._for_history() if kind.memory else {}),
-            **(self._for_box() if self._bounded else {}),
-        }
-        self._chains = chains = {name: BuiltChain(links, loops) for name, links in steps.items()}
-        # `retreat` is no longer than "combine", and has fewer totals.
-        self._scratch_size = max(chain.links for chain in chains.values()) * LINK_SCRATCH
+        # No chain is longer than one with a link for each pair and two more.
+        self.layout = layout(kind.memory, self._bounded, (kind.memory + 2) * LINK_SCRATCH)
+        self._chains = chains = self._build()
         self._totals = max(chain.totals for chain in chains.values())
         known = {name: chain.address for name, chain in chains.items()}
         known |= {"memory": kind.memory, "itemsize": np.dtype(kind.dtype).itemsize, "newest": -1}
-        known["block_size"] = loops.block_size
-        self._head = np.frombuffer(bytes(State(**known)), np.int64)
-        parts = self.layout._asdict()
-        parts["scratch"] = parts.pop("end")
-        parts["partials"] = parts["scratch"] + 8 * self._scratch_size
-        self._offsets = np.frombuffer(bytes(State(**parts)), np.int64)
-        self._is_offset = (self._offsets != 0).astype(np.int64)
+        known |= {"block_size": loops.block_size, "home": home}
+        offsets = {name: 8 * place.start for name, place in self.layout.items()}
+        self._head = np.frombuffer(bytes(State(**known, **offsets)), np.int64)
+        self._is_offset = np.frombuffer(bytes(State(**dict.fromkeys(offsets, 1))), np.int64)
+
+    def _build(self) -> dict[str, Any]:
+        steps = {
+            "place": [self._step(self._place(), "move")],
+            "measure": [self._step(self._measure(), "trial_slope")],
+            **(self._for_history() if self.kind.memory else {}),
+            **(self._for_box() if self._bounded else {}),
+        }
+        return {name: BuiltChain(links, self.loops) for name, links in steps.items()}
 
     def new_frame(self, size: int) -> tuple[NDArray[np.float64], int]:
         """A block for vectors of `size` elements, complete but for them, and its address."""
         partials = (size // self.loops.block_size + 1) * self._totals
-        block = np.zeros(self.layout.end // 8 + self._scratch_size + partials, np.int64)
+        block = np.zeros(self.layout["partials"].start + partials, np.int64)
         start = address(block)
-        block[: len(self._head)] = self._head + self._offsets + start * self._is_offset
+        block[: len(self._head)] = self._head + start * self._is_offset
         State.from_address(start).size = size
         return block.view(float), start
 
@@ -231,13 +231,13 @@ class Passes:
         return Step(program, _REGISTERS, _REGISTERS[SETTINGS[0]], _REGISTERS[totals])
 
     def _for_each_pair(self, program: Program) -> list[Step]:
-        at = self.layout
+        pairs, weights, products = (8 * self.layout[n].start for n in _OF_EACH_PAIR)
         return [
             Step(
                 program,
-                _REGISTERS | {"old_s": at.history + 16 * j, "old_y": at.history + 16 * j + 8},
-                settings=at.weights + 16 * j,
-                totals=at.products + 8 * PRODUCTS * j,
+                _REGISTERS | {"old_s": pairs + 16 * j, "old_y": pairs + 16 * j + 8},
+                settings=weights + 16 * j,
+                totals=products + 8 * PRODUCTS * j,
                 rank=j,
             )
             for j in range(self.kind.memory)

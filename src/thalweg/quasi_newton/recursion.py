@@ -5,10 +5,21 @@ w[2j + 1] = y[j], the change of the gradient. The two-loop recursion then runs o
 those vectors, and never touches the vectors themselves. So an iteration reads the history twice,
 once for the products and once for the sum, and sharded vectors need one all-reduce.
 
-Loop bounds are fixed and nothing branches on a value, so JAX can trace this as it stands.
+No turn of either loop branches on a value, so JAX can trace them as they stand.
 """
 
+import math
+
 from thalweg.ops import Real, put, row_dot, where
+
+
+def next_slot(newest: Real, memory: int) -> Real:
+    return where(newest + 1 < memory, newest + 1, 0)
+
+
+def is_sound(curvature: Real) -> Real:
+    """Whether a pair with this sᵀy, or this sᵀy / yᵀy, may join a model."""
+    return (curvature > 0) & (curvature < math.inf)
 
 
 def weights(gram: Real, products: Real, newest: Real, count: Real, scale: Real, out: Real) -> Real:
@@ -18,10 +29,9 @@ def weights(gram: Real, products: Real, newest: Real, count: Real, scale: Real, 
     that are not in use. The last `count` pairs up to slot `newest` are in use, and the estimate of
     the inverse Hessian starts from `scale` times the identity. `out` must hold zeros.
     """
-    memory = len(products) // 2
-    for age in range(memory):
+    for age in range(count):
         out = weigh_change(age, gram, products, newest, count, scale, out)
-    for age in range(memory - 1, -1, -1):
+    for age in range(count - 1, -1, -1):
         out = weigh_step(age, gram, products, newest, count, scale, out)
     return out
 

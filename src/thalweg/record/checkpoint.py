@@ -20,7 +20,7 @@ from thalweg.problem.objective import Objective
 from thalweg.record.migration import method_text
 from thalweg.record.user_state import copied, require_storable
 from thalweg.settings import COUNT, NON_NEGATIVE, Settings, setting
-from thalweg.snapshot import Snapshot, resolved
+from thalweg.snapshot import Snapshot, on_host
 from thalweg.storage import file
 from thalweg.storage.schedule_values import ScheduleValues
 
@@ -68,7 +68,7 @@ class CheckpointFile:
             **made_for,
         }
         self._origin = self._own_origin = zlib.crc32(variables.start.data)
-        self._latest: Snapshot | None = None
+        self._step: int | None = None
         self._user: dict[str, Any] = {}
         self.saved: dict[str, Any] | None = None
         self.due = 0.0
@@ -84,22 +84,23 @@ class CheckpointFile:
     @property
     def has_news(self) -> bool:
         """Whether the run has got further than the file that it found."""
-        if self._latest is None:
+        if self._step is None:
             return False
-        return self.saved is None or bool(self._latest["step"] != self.saved["step"])
+        return self.saved is None or bool(self._step != self.saved["step"])
 
-    def hold(self, snapshot: Snapshot, user: dict[str, Any]) -> None:
+    def hold(self, step: int, user: dict[str, Any]) -> None:
+        """Take in the step of a new snapshot, and the callbacks' state as it is then."""
         self._user = copied(user, self._user) if user else {}
-        self._latest = snapshot
+        self._step = step
 
     def require_storable(self, user: dict[str, Any]) -> None:
         """Raise for what the next snapshot could not hold, while the last can still be saved."""
         require_storable(user, self._user, "user")
 
-    def save(self, finished: Snapshot | None = None) -> None:
+    def save(self, snapshot: Snapshot, finished: Snapshot | None) -> None:
         started = perf_counter()
         about = {"made_for": self._made_for, "origin": self._origin, "finished": finished}
-        state = resolved(self._latest)
+        state = on_host(snapshot)
         own = {"user": self._user, "schedules": self._schedules.up_to(state["step"])}
         file.write(self.path, own | about | state)
         now = perf_counter()

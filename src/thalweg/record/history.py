@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thalweg.settings import POSITIVE_COUNT
-from thalweg.snapshot import Later, Snapshot
+from thalweg.snapshot import Snapshot
 
 MAX_ROWS = 10_000
 COLUMNS = ("step", "fun", "grad_norm", "lr", "nfev", "time")
 
 Row = tuple[int, float, float, float, int, float]
+Mark = tuple[tuple[list[Any], int, int, int], ...]
 
 
 class _Sample:
@@ -55,20 +56,20 @@ class History:
     def first_value(self, otherwise: float) -> float:
         return self._plain.items[0][1] if self._plain.items else otherwise
 
-    def snapshot(self) -> Later:
-        plain, recorded = self._plain.place(), self._recorded.place()
+    def mark(self) -> Mark:
+        """The present moment, at no cost."""
+        return self._plain.place(), self._recorded.place()
 
-        def saved() -> Snapshot:
-            rows, pairs = (items[:count] for items, count, *_ in (plain, recorded))
-            return {
-                "rows": _table(rows),
-                "pace": list(plain[2:]),
-                "recorded_rows": _table([row for row, _ in pairs]),
-                "recorded": [values for _, values in pairs],
-                "recorded_pace": list(recorded[2:]),
-            }
-
-        return Later(saved)
+    @staticmethod
+    def snapshot(mark: Mark) -> Snapshot:
+        rows, pairs = (items[:count] for items, count, *_ in mark)
+        return {
+            "rows": _table(rows),
+            "pace": list(mark[0][2:]),
+            "recorded_rows": _table([row for row, _ in pairs]),
+            "recorded": [values for _, values in pairs],
+            "recorded_pace": list(mark[1][2:]),
+        }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self._plain.go_on_from(_rows(saved["rows"]), saved["pace"])

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from thalweg.quasi_newton.dense import Dense
 from thalweg.quasi_newton.limited import InverseHessian
 from thalweg.snapshot import fill, put_back
 from thalweg.solver.base import Solver
@@ -24,14 +25,18 @@ def method_text(own: str) -> str:
 
 
 def restore(at: Solver, saved: Mapping[str, Any]) -> None:
-    """Into a solver that has just begun at the saved point."""
+    """From any format, into a solver that has just begun at the saved point."""
+    if saved.get("format", 1) > 1:
+        at.restore(saved)
+        return
     assert isinstance(at, Descent | QuasiNewton)
     landscape, old = at.landscape, saved["objective"]
-    put_back(landscape, "eps _noise _noisy", old, signed="")
+    put_back(landscape, {"eps": "eps", "noise": "_noise", "noisy": "_noisy"}, old, signed="")
     if "history" in saved and len(rows := saved["history"]["rows"]):
         landscape.start_from(float(rows[0, 1]))
     if landscape.differences:
-        put_back(landscape.differences, "is_central saw_change", old["differences"])
+        flags = {"is_central": "is_central", "saw_change": "saw_change"}
+        put_back(landscape.differences, flags, old["differences"])
     if isinstance(at, QuasiNewton):
         _restore_search(at, saved)
     else:
@@ -41,13 +46,14 @@ def restore(at: Solver, saved: Mapping[str, Any]) -> None:
 
 
 def _restore_search(at: QuasiNewton, saved: Mapping[str, Any]) -> None:
-    put_back(at, "fun lr", saved, signed="fun")
+    put_back(at, {"fun": "fun", "lr": "lr"}, saved, signed="fun")
     at.has_scales, space, model = True, at.space, saved["space"]
     square = (at.landscape.size,) * 2
     if "inverse" in model:
+        assert isinstance(space, Dense)
         if model["inverse"]["is_known"]:
             space.assume(fill(np.empty(square), model["inverse"]["matrix"], "matrix"))
-    elif space.is_dense:  # the default now keeps more than those ten steps
+    elif isinstance(space, Dense):  # the default now keeps more than those ten steps
         if model["count"]:
             gram = model["gram"] + (0 if model.get("fixed_gram") is None else model["fixed_gram"])
             ring = model["newest"], model["count"], model["scale"]

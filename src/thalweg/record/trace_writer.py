@@ -13,11 +13,16 @@ from typing import Any, NamedTuple
 
 from thalweg.record import trace
 from thalweg.record.history import Row
-from thalweg.snapshot import Later, put_back, take
+from thalweg.snapshot import Snapshot, put_back, take
 from thalweg.storage.file import FilePath, checked_path
 
 _SECONDS_UNWRITTEN = 0.2
-_KEPT = "_identity _steps_before _calls_before _seconds_before"
+_KEYS = {
+    "identity": "_identity",
+    "steps_before": "_steps_before",
+    "calls_before": "_calls_before",
+    "seconds_before": "_seconds_before",
+}
 _ADVICE = "Delete it, or choose another path"
 
 
@@ -82,11 +87,11 @@ class TraceWriter:
             if self._file is not None:
                 self._file.close()
 
-    def snapshot(self) -> Later:
-        return Later(lambda: take(self, f"{_KEPT} _unwritten"))
+    def snapshot(self) -> Snapshot:
+        return take(self, _KEYS) | {"unwritten": self._unwritten}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        put_back(self, _KEPT, saved)
+        put_back(self, _KEYS, saved)
         self._unwritten = str(saved.get("unwritten", ""))
 
     def _begin(self, row: Row, recorded: dict[str, float]) -> None:

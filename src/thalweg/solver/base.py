@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from thalweg.asking import Asking
 from thalweg.kernels.memory import Vector
 from thalweg.schedules import Hyper
-from thalweg.snapshot import Resumable
+from thalweg.snapshot import Resumable, Snapshot
 from thalweg.solver.endings import Ending
 
 
@@ -77,7 +77,8 @@ class Solver(Resumable, ABC):
         """The fields of the result that only some methods fill."""
         return {}
 
-    def _require_at(self, position: Any) -> None:
-        """For the parts of a snapshot that were left for later."""
-        if self.position is not position:
+    def completed(self, snapshot: Snapshot) -> Snapshot:
+        """The last snapshot as it is to be saved, with anything that is only read at that time."""
+        if self.position is not snapshot["x"]:
             raise RuntimeError("the error came in the middle of a step")
+        return snapshot

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from thalweg.asking import Asking
 from thalweg.kernels.memory import Vector
 from thalweg.optimizer.engine import Engine
 from thalweg.schedules import Hyper
-from thalweg.snapshot import Snapshot
+from thalweg.snapshot import Keys, Snapshot
 from thalweg.solver.base import Point, Solver
 from thalweg.solver.endings import Ending, Remark, Status
 from thalweg.solver.landscape import SINGLE, Landscape
@@ -25,9 +25,20 @@ PATIENCE = 50
 class Descent(Solver):
     """`engine` has the rule, its coefficients and the count of steps."""
 
-    _kept = "fun lr grad_norm _settled _unexplained _still _tiny_fall _next_note probe_below _level"
+    _keys: ClassVar[Keys] = {
+        "fun": "fun",
+        "lr": "lr",
+        "grad_norm": "grad_norm",
+        "settled": "_settled",
+        "unexplained": "_unexplained",
+        "still": "_still",
+        "tiny_fall": "_tiny_fall",
+        "next_note": "_next_note",
+        "probe_below": "probe_below",
+        "level": "_level",
+    }
     _signed = "fun probe_below"
-    _parts = "_trend", "_test", "landscape"
+    _parts: ClassVar[Keys] = {"trend": "_trend", "test": "_test", "landscape": "landscape"}
 
     def __init__(
         self,
@@ -109,7 +120,7 @@ class Descent(Solver):
 
     @abstractmethod
     def _last_move(self) -> Vector:
-        """Or another direction that leads back uphill."""
+        """A vector that leads back uphill from x: the last step reversed, if that is known."""
 
     def _took(self, fun: float, grad_norm: float, promise: float, move: float, rate: float) -> None:
         """Take in a step, by its product with the gradient and its largest change of a variable."""

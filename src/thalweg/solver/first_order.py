@@ -16,7 +16,7 @@ from thalweg.optimizer.formula import AVERAGE, Formula
 from thalweg.optimizer.group import Group
 from thalweg.program.trace import Column, Program, Tracer
 from thalweg.rules import Rule
-from thalweg.snapshot import Later, Snapshot, fill
+from thalweg.snapshot import Snapshot, fill
 from thalweg.solver.base import Point
 from thalweg.solver.descent import Descent
 from thalweg.solver.endings import Ending, Status
@@ -134,16 +134,13 @@ class ArrayDescent(Descent):
         return None
 
     def snapshot(self) -> Snapshot:
-        saved, x = super().snapshot(), self.x
+        return super().snapshot() | {"x": self.x, "jac": self.jac}
 
-        def of_rule() -> Snapshot:
-            self._require_at(x)
-            scalars = zip(self._passes.scalar_names, self._passes.update.carried[0], strict=True)
-            numbers = {"ahead": self._ahead, "average_total": self._engine.average_total}
-            return numbers | {"scalars": dict(scalars), "arrays": self._arrays()}
-
-        saved.update(x=x, jac=self.jac, rule=Later(of_rule))
-        return saved
+    def completed(self, snapshot: Snapshot) -> Snapshot:
+        scalars = zip(self._passes.scalar_names, self._passes.update.carried[0], strict=True)
+        rule = {"ahead": self._ahead, "average_total": self._engine.average_total}
+        more = {"scalars": dict(scalars), "arrays": self._arrays()}
+        return super().completed(snapshot) | {"rule": rule | more}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         super().restore(saved)

@@ -1,6 +1,7 @@
 """What a run knows of its objective: its bounds, its rounding and noise, and its fall so far."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from thalweg.kernels.memory import Vector
 from thalweg.probes.differences import Differences
 from thalweg.probes.site import Site
 from thalweg.quasi_newton.scales import SAMPLE
-from thalweg.snapshot import Resumable
+from thalweg.snapshot import Keys, Resumable
 
 DOUBLE, SINGLE = 2.0**-52, 2.0**-23
 _SPLIT_AT_SINGLE = 2.0**29 + 1
@@ -19,9 +20,15 @@ _SPLIT_AT_SINGLE = 2.0**29 + 1
 class Landscape(Resumable):
     """All stages of a run share one. `differences` is None if the user supplies the gradient."""
 
-    _kept = "eps _noise _noisy _highest start_sample"
-    _signed = "_highest"
-    _parts = ("differences",)
+    _keys: ClassVar[Keys] = {
+        "eps": "eps",
+        "noise": "_noise",
+        "noisy": "_noisy",
+        "highest": "_highest",
+        "start_sample": "start_sample",
+    }
+    _signed = "highest"
+    _parts: ClassVar[Keys] = {"differences": "differences"}
 
     def __init__(self, start: Vector, box: Box | None, differences: Differences | None) -> None:
         self.size, self.box, self.differences = start.size, box, differences

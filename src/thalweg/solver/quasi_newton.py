@@ -1,8 +1,7 @@
 """L-BFGS-B and BFGS as a solver: when to search, when to probe, and what to make of a probe."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,12 +9,12 @@ from thalweg.asking import Asking, Trial
 from thalweg.kernels.memory import Vector
 from thalweg.probes.roughness import beyond
 from thalweg.probes.survey import Finding
-from thalweg.quasi_newton.limited import DenseInverseHessian
+from thalweg.quasi_newton.dense import Dense
+from thalweg.quasi_newton.limited import DenseInverseHessian, LimitedMemory
 from thalweg.quasi_newton.line_search import PATIENT_TRIALS
-from thalweg.quasi_newton.promise import Promise
 from thalweg.quasi_newton.space import Failure, Space
 from thalweg.schedules import Hyper
-from thalweg.snapshot import Later, Snapshot, resolved
+from thalweg.snapshot import Keys, Snapshot, on_host
 from thalweg.solver.base import Solver
 from thalweg.solver.endings import Ending, Reason, Remark, Status
 from thalweg.solver.landscape import Landscape, is_usable
@@ -37,12 +36,31 @@ class QuasiNewton(Solver):
     """The method's own model says when a minimum may be near, and probes then decide. Whatever
     they find, and whenever the run is stuck, their curvatures replace the model's."""
 
-    _kept = (
-        "fun lr steps expected has_scales _unexplained _hard_searches _best_fun _best_grad_norm "
-        "_idle _probe_below _trusted_until _next_review _surveys _stride _oddities"
-    )
-    _signed = "fun expected _best_fun _probe_below _trusted_until"
-    _parts = "recovery", "_test", "landscape"
+    _keys: ClassVar[Keys] = {
+        "fun": "fun",
+        "lr": "lr",
+        "steps": "steps",
+        "expected": "expected",
+        "has_scales": "has_scales",
+        "unexplained": "_unexplained",
+        "hard_searches": "_hard_searches",
+        "best_fun": "_best_fun",
+        "best_grad_norm": "_best_grad_norm",
+        "idle": "_idle",
+        "probe_below": "_probe_below",
+        "trusted_until": "_trusted_until",
+        "next_review": "_next_review",
+        "surveys": "_surveys",
+        "stride": "_stride",
+        "oddities": "_oddities",
+    }
+    _parts: ClassVar[Keys] = {
+        "recovery": "recovery",
+        "test": "_test",
+        "landscape": "landscape",
+        "space": "space",
+    }
+    _signed = "fun expected best_fun probe_below trusted_until"
     has_rate = False
 
     expected: float
@@ -69,7 +87,6 @@ class QuasiNewton(Solver):
         self._gives_operator = gives_operator
         self.space, self.landscape, self._test = space, landscape, test
         self.recovery, self._scaling = Recovery(landscape, test), Scaling(space, landscape)
-        self._promised: Promise | None = None
         self._measured: Vector | None = None
         """The inverse Hessian, if a survey has measured it at this point."""
         self._lower: Vector | None = None
@@ -83,11 +100,11 @@ class QuasiNewton(Solver):
 
     @property
     def x(self) -> Vector:  # type: ignore[override]
-        return self.space.x  # type: ignore[no-any-return]
+        return self.space.x
 
     @property
     def jac(self) -> Vector:  # type: ignore[override]
-        return self.space.g  # type: ignore[no-any-return]
+        return self.space.g
 
     @property
     def position(self) -> Any:
@@ -151,7 +168,6 @@ class QuasiNewton(Solver):
 
     def examine(self, promise: float) -> Asking[Finding]:
         """Probe around the point, where the method expects a fall of `promise`."""
-        self._keep_promise()
         widths = self.space.widths if self.steps or self.has_scales else None
         promise = min(abs(self.fun) + self.landscape.gain(self.fun), promise)
         finding = yield from self._test.examine(self, widths, promise, self.steps)
@@ -172,25 +188,11 @@ class QuasiNewton(Solver):
         return {"hess_inv": DenseInverseHessian(inverse) if is_wrapped else inverse}
 
     def snapshot(self) -> Snapshot:
-        saved, position = super().snapshot(), self.space.position
-        self._promised = promised = Promise(self.space)
-
-        def x() -> Vector:
-            self._require_at(position)
-            return self.x
-
-        saved["x"] = Later(x)
-        saved["jac"] = Later(lambda: promised.get()["jac"])
-        saved["space"] = Later(lambda: promised.get()["space"])
-        return saved
+        return super().snapshot() | {"x": self.space.position, "jac": self.space.gradient}
 
     def model(self) -> Snapshot:
         """A copy of all but the point."""
-        return resolved(super().snapshot() | {"space": self.space.snapshot()}, np.copy)  # type: ignore[no-any-return]
-
-    def restore(self, saved: Mapping[str, Any]) -> None:
-        super().restore(saved)
-        self.space.restore(saved["space"])
+        return on_host(super().snapshot(), np.copy)  # type: ignore[no-any-return]
 
     def relocate(self, x: Any, value: float, jac: Any) -> None:
         """Go on from a new evaluation, which may be at another point or of another batch."""
@@ -200,12 +202,10 @@ class QuasiNewton(Solver):
             self._forget_all_but_curvature(value)
 
     def revise(self, fun: float, jac: Vector) -> None:
-        self._keep_promise()
         self.space.relocate(self.position, fun, jac)
         self._forget_all_but_curvature(fun)
 
     def take_gradient(self, jac: Vector) -> None:
-        self._keep_promise()
         self.space.take_gradient(jac)
         self.grad_norm = self._best_grad_norm = self.space.grad_norm
 
@@ -241,6 +241,7 @@ class QuasiNewton(Solver):
         if self.grad_norm == 0:
             return 0.0
         if self._is_exact and self.steps:
+            assert isinstance(self.space, Dense)
             promise = self.space.promise()
             return max(promise, 0) if promise < math.inf else math.inf
         return self.expected
@@ -268,7 +269,6 @@ class QuasiNewton(Solver):
         return None
 
     def _recover(self, failure: Failure | None) -> Asking[Ending | None]:
-        self._keep_promise()
         self._idle = self._hard_searches = 0
         outcome = yield from self.recovery.attempt(self, failure)
         if not isinstance(outcome, Finding):
@@ -285,7 +285,6 @@ class QuasiNewton(Solver):
         if self.fun > self.recovery.lost_above:
             return self.recovery.stalled(self, Status.NARROW)
         if self._is_exact and self.landscape.differences and self._oddities >= _RIPPLES:
-            self._keep_promise()
             site = self.landscape.site(self.x, self.fun, None)
             gained = self.landscape.gain(self.fun)
             self._lower, has_jumps = yield from beyond(site, self._best_inverse(), gained)
@@ -298,7 +297,6 @@ class QuasiNewton(Solver):
 
     def _find_scales(self) -> Asking[None]:
         """Before the first step. With a gradient, the user's units serve unless they look wrong."""
-        self._keep_promise()
         if differences := self.landscape.differences:
             self._scaling.rescale(differences.curvatures)
         elif self._scaling.has_odd_units(self.fun):
@@ -311,6 +309,7 @@ class QuasiNewton(Solver):
 
     def _review_scales(self) -> Asking[None]:
         """Ever more seldom, so that a long run is little disturbed."""
+        assert isinstance(self.space, LimitedMemory)
         self._next_review = 2 * self.steps
         if self.steps >= _LONG_RUN or self.space.doubts_widths():
             curvatures = (yield from self.examine(self.expected)).curvatures
@@ -348,10 +347,6 @@ class QuasiNewton(Solver):
         self.fun, self.grad_norm, self.lr = value, self.space.grad_norm, 1.0
         self.steps, self._measured = self.steps + 1, None
         return True
-
-    def _keep_promise(self) -> None:
-        if self._promised:
-            self._promised.keep()
 
     def _forget_all_but_curvature(self, fun: float) -> None:
         self.fun, self.grad_norm, self._measured = fun, self.space.grad_norm, None

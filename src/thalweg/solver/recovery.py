@@ -1,7 +1,7 @@
 """What a quasi-Newton run does when it is stuck, and how it names the cause if it must give up."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from thalweg.probes.roughness import Roughness
 from thalweg.probes.survey import Finding
 from thalweg.quasi_newton.line_search import ROUNDINGS, surplus
 from thalweg.quasi_newton.space import Failure
-from thalweg.snapshot import Resumable
+from thalweg.snapshot import Keys, Resumable
 from thalweg.solver.endings import Ending, Remark, Status
 from thalweg.solver.landscape import Landscape
 from thalweg.solver.stationarity import Stationarity
@@ -24,8 +24,17 @@ _RETRIES = 4
 class Recovery(Resumable):
     """The troubles of one quasi-Newton stage so far. `first_fall` is that of its first step."""
 
-    _kept = "first_fall retries troubles _noise _stuck_fun _stuck_grad_norm _kink_fun lost_above"
-    _signed = "_stuck_fun _kink_fun lost_above"
+    _keys: ClassVar[Keys] = {
+        "first_fall": "first_fall",
+        "retries": "retries",
+        "troubles": "troubles",
+        "noise": "_noise",
+        "stuck_fun": "_stuck_fun",
+        "stuck_grad_norm": "_stuck_grad_norm",
+        "kink_fun": "_kink_fun",
+        "lost_above": "lost_above",
+    }
+    _signed = "stuck_fun kink_fun lost_above"
 
     def __init__(self, landscape: Landscape, test: Stationarity) -> None:
         self._landscape, self._test, self.first_fall = landscape, test, 0.0

@@ -8,6 +8,8 @@ from thalweg.kernels.memory import Vector
 from thalweg.probes.lines import finite
 from thalweg.probes.survey import Finding
 from thalweg.quasi_newton import scales
+from thalweg.quasi_newton.dense import Dense
+from thalweg.quasi_newton.line_search import unit_scale
 from thalweg.quasi_newton.space import Space
 from thalweg.solver.landscape import Landscape
 from thalweg.solver.stationarity import FEW
@@ -29,7 +31,8 @@ class Scaling:
         if not space.grad_norm > 0:
             return 1.0
         g = self._landscape.projected(space.x, space.g) / space.grad_norm
-        return min(1 / space.grad_norm / math.sqrt(np.square(g, out=g).sum()), 1e290)
+        length = math.sqrt(np.square(g, out=g).sum())
+        return float(min(unit_scale(space.grad_norm, length), 1e290))
 
     def has_odd_units(self, value: float) -> bool:
         """Among many variables, some are bound to have tiny slopes by chance."""
@@ -48,7 +51,7 @@ class Scaling:
         if inverse is None:
             (self.rescale if is_stuck else self.rescale_if_unlike)(finding.curvatures)
             return
-        if space.is_dense:
+        if isinstance(space, Dense):
             if len(unknown := (inverse.diagonal() == 0).nonzero()[0]):
                 inverse[unknown, unknown] = finite(space.widths[unknown] ** 2)
             space.assume(inverse)
@@ -95,10 +98,11 @@ class Scaling:
         A stride is Σ cᵢ dᵢ² over the variables' curvatures. Returns that of the trial.
         """
         space = self._space
+        assert isinstance(space, Dense)
         space.promise()  # which aims
         most = max(abs(value) + self._landscape.gain(value), _GROWTH**2 * stride)
         wanted = self._stride()
-        if not 0 < 1.1 * most < wanted < math.inf:  # a resumed run must not shorten it again
+        if not 0 < 1.1 * most < wanted < math.inf:
             return wanted
         space.aim_along(space.d * math.sqrt(most / wanted))
         return self._stride()

@@ -7,7 +7,7 @@ is a difference of values, so no unit or origin of a variable enters it.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from thalweg.probes.screen import screen
 from thalweg.probes.site import Site
 from thalweg.probes.survey import Finding, survey, survey_axes
 from thalweg.quasi_newton.scales import SAMPLE
-from thalweg.snapshot import Resumable
+from thalweg.snapshot import Keys, Resumable
 from thalweg.solver.base import Point, Solver
 from thalweg.solver.endings import Ending, Remark, Status
 from thalweg.solver.landscape import SINGLE, Landscape
@@ -44,7 +44,7 @@ class Extent(NamedTuple):
 class Stationarity(Resumable):
     """One of these serves a whole run."""
 
-    _kept = "_size_of_x _travel"
+    _keys: ClassVar[Keys] = {"size_of_x": "_size_of_x", "travel": "_travel"}
 
     def __init__(
         self,

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from thalweg.snapshot import Resumable, Snapshot
+from thalweg.snapshot import Keys, Resumable, Snapshot
 from thalweg.solver.endings import Remark
 
 _SHORTEST_WINDOW = 10
@@ -24,8 +24,14 @@ class Trend(Resumable):
     keep none of it. Windows grow with the run, to about an eighth of it.
     """
 
-    _kept = "steps _window_end _first_fun _least_gradient _promised"
-    _signed = "_first_fun _promised"
+    _keys: ClassVar[Keys] = {
+        "steps": "steps",
+        "window_end": "_window_end",
+        "first_fun": "_first_fun",
+        "least_gradient": "_least_gradient",
+        "promised": "_promised",
+    }
+    _signed = "first_fun promised"
     _least_gradient: float
     _promised: float
 

@@ -4,23 +4,23 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from thalweg import quasi_newton
-from thalweg.backends.torch.closure import Problem
+from thalweg.backends.torch.closure import Closure
 from thalweg.backends.torch.flat import FlatParameters, checked_bounds
 from thalweg.backends.torch.groups import ParamGroup, plain
 from thalweg.box import make_box
+from thalweg.drivers.follower import Follower
 from thalweg.drivers.stages import begin_search
-from thalweg.problem.objective import Exhausted, Objective
+from thalweg.problem.objective import Objective
 from thalweg.problem.variables import Variables
 from thalweg.record import migration
 from thalweg.settings import COUNT, NON_NEGATIVE, POSITIVE_COUNT, Check, one_of
-from thalweg.snapshot import Snapshot
-from thalweg.solver.base import Point
+from thalweg.snapshot import Snapshot, on_host
+from thalweg.solver.base import Point, Solver
 from thalweg.solver.endings import Ending, Reason, Remark, Status
 from thalweg.solver.landscape import is_usable
 from thalweg.solver.quasi_newton import QuasiNewton
@@ -118,7 +118,8 @@ class LBFGS(torch.optim.Optimizer):
             loss = search.problem.loss
             if is_finite:
                 counts.pop(_MODEL, None)
-                ending = self._iterate(search, counts)
+                least_change = self._setting("tolerance_change") or 0
+                ending = search.iterate(self._setting("max_iter"), least_change)
                 self.reason, self.message = ending.reason, ending.message
             else:
                 self.reason = Reason.NON_FINITE
@@ -168,32 +169,10 @@ class LBFGS(torch.optim.Optimizer):
             *((id(p), p.dtype, p.device, p.shape) for p in self._params()),
         ]
 
-    def _iterate(self, search: "_Search", counts: dict[str, Any]) -> Ending:
-        at, least_change = search.solver, self._setting("tolerance_change") or 0
-        objective, test, max_iter = search.objective, search.test, self._setting("max_iter")
-        assert at is not None
-        try:
-            for _ in range(max_iter):
-                before = at.fun
-                if ending := objective.answer(at.verdict()) or objective.step(at.step()):
-                    return ending
-                counts["n_iter"] = counts.get("n_iter", 0) + 1
-                if abs(before - at.fun) < least_change:
-                    finding = objective.answer(test.examine(at, None, 0.0, 0))
-                    figures = {"change": least_change, "grad_norm": at.grad_norm}
-                    ending = objective.answer(test.judge(at, finding))
-                    return ending or Ending(Status.SMALL_CHANGE, figures)
-            if ending := objective.answer(at.verdict()):
-                return ending
-            ending = Ending(Status.MAX_ITER, {"max_iter": max_iter})
-        except Exhausted:
-            ending = Ending(Status.MAX_EVAL, {"max_eval": objective.max_evals})
-        return ending.adding(Remark.GRADIENT, grad_norm=at.grad_norm)
-
     def _whole_state(self) -> Any:
         state = self.state.copy()
         if self._search is not None and self._search.solver is not None:
-            model = _converted(self._search.solver.model(), np.ndarray, torch.from_numpy)
+            model = on_host(self._search.solver.model(), torch.from_numpy)
             state[self._params()[0]] = self._counts() | {_MODEL: model | {"format": VERSION}}
         return state
 
@@ -215,37 +194,33 @@ class LBFGS(torch.optim.Optimizer):
         return group | old
 
 
-class _Search:
+class _Search(Follower):
     """A run that outlives each call of `step`."""
 
     def __init__(self, optimizer: LBFGS) -> None:
         groups, flat = optimizer.param_groups, FlatParameters(optimizer._params())
         for group in groups:
             group["bounds"] = checked_bounds(group["bounds"], group["params"])
-        self.made_for = optimizer._circumstances()
-        self._kept_alive = (
-            optimizer._counts(),
-            [group["bounds"] for group in groups],
-        )  # for their ids
+        self.made_for, self._counts = optimizer._circumstances(), optimizer._counts()
+        self._kept_alive = [group["bounds"] for group in groups]  # for their ids
         self._method = quasi_newton.LBFGS(optimizer._setting("history_size"))
-        self.problem = Problem(flat, optimizer._ranks.spread)
-        variables = Variables(self.problem.start(), "params")
+        self.problem = problem = Closure(flat, optimizer._ranks.spread)
+        variables = Variables(problem.start(), "params")
         box = make_box(flat.bounds(groups), variables.shape, variables.dtype)
-        self.objective = Objective(self.problem, True, (), variables, box, hints=self.problem.hints)
-        self.objective.limits_probes = False
-        self.test = Stationarity(
-            self.objective.landscape, optimizer._setting("tolerance_grad"), None
-        )
+        self._objective = objective = Objective(problem, True, (), variables, box)
+        objective.trust(False, problem.tolerable)
+        objective.limits_probes = False
+        self._test = Stationarity(objective.landscape, optimizer._setting("tolerance_grad"), None)
         self.solver: QuasiNewton | None = None
         self._is_under_way = False
 
     def begin(self, closure: Callable[[], Any], max_evals: int | None) -> None:
         self.problem.closure = closure
-        self.objective.nfev, self.objective.max_evals = 0, max_evals or math.inf
+        self._objective.nfev, self._objective.max_evals = 0, max_evals or math.inf
 
     def locate(self, model: Snapshot | None) -> bool:
         """Evaluate the closure where the parameters are. False unless all is finite there."""
-        objective, at = self.objective, self.solver
+        objective, at = self._objective, self.solver
         if at is not None and isinstance(at.position, Tensor):
             part = self.problem.flat.point()
             at.relocate(part, *objective.evaluate(part, part))
@@ -255,37 +230,46 @@ class _Search:
             value, g = objective.evaluate(x, x)
             if not is_usable((value, g)):
                 return False
-            if at is not None:
-                at.relocate(x, value, g)
-            else:
+            if at is None:
+                start = Point(x, value, g)
                 at = begin_search(
-                    self._method,
-                    Point(x, value, g),
-                    objective.landscape,
-                    self.test,
-                    self.problem.hints,
+                    self._method, start, objective.landscape, self._test, self.problem
                 )
                 if model is not None:
-                    model = _converted(model, Tensor, lambda tensor: tensor.cpu().numpy())
-                    if model.get("format", 1) == 1:
-                        migration.restore(at, model)
-                    else:
-                        at.restore(model)
-                    at.relocate(x, value, g)
-                self.solver = at
+                    migration.restore(at, on_host(model))
+            if self.solver or model:
+                at.relocate(x, value, g)
+            self.solver = at
         self._is_under_way = math.isfinite(at.fun) and math.isfinite(at.grad_norm)
         return self._is_under_way
+
+    def iterate(self, max_iter: int, least_change: float) -> Ending:
+        assert self.solver is not None
+        self._step, self._least_change = 0, least_change
+        self._fun, self._change = self.solver.fun, math.inf
+        return self._follow(self.solver, max_iter)
 
     def end(self) -> int:
         """Put the parameters at the last accepted point. Returns the calls of the closure."""
         if self._is_under_way and self.solver is not None:
-            self.problem.flat.assign(self.solver.position)
+            self.problem.leave_at(self.solver.position)
         self._is_under_way, self.problem.loss = False, None
         del self.problem.closure
-        return self.objective.nfev
+        return self._objective.nfev
 
+    def _observe(self, solver: Solver) -> None:
+        self._counts["n_iter"] = self._counts.get("n_iter", 0) + 1
+        self._fun, self._change = solver.fun, abs(self._fun - solver.fun)
 
-def _converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
-    if isinstance(value, dict):
-        return {key: _converted(item, kind, convert) for key, item in value.items()}
-    return convert(value) if isinstance(value, kind) else value
+    def _intervene(self, solver: Solver) -> Ending | None:
+        if not self._change < self._least_change:
+            return None
+        finding = self._objective.answer(self._test.examine(solver, None, 0.0, 0))
+        figures = {"change": self._least_change, "grad_norm": solver.grad_norm}
+        ending = self._objective.answer(self._test.judge(solver, finding))
+        return ending or Ending(Status.SMALL_CHANGE, figures)
+
+    def _cut_short(self, solver: Solver, budget: Status) -> Ending:
+        figures = {"max_iter": self._step, "max_eval": self._objective.max_evals}
+        ending = Ending(Status.MAX_ITER if budget is Status.MAX_STEPS else Status.MAX_EVAL, figures)
+        return ending.adding(Remark.GRADIENT, grad_norm=solver.grad_norm)

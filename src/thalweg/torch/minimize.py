@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from thalweg.backends.torch.closure import Problem
+from thalweg.backends.torch.closure import Closure
 from thalweg.backends.torch.flat import FlatParameters, checked_bounds
 from thalweg.backends.torch.groups import ParamGroup
-from thalweg.backends.torch.tensors import dtype_name
 from thalweg.drivers.minimize import Callback, solve
 from thalweg.drivers.result import Result
 from thalweg.quasi_newton import LBFGS
@@ -52,7 +51,7 @@ def minimize(
     free = [param for group in groups for param in group["params"]]
     if not free:
         raise ValueError("no parameter requires a gradient")
-    problem = Problem(FlatParameters(free), Borrowed(process_group).spread)
+    problem = Closure(FlatParameters(free), Borrowed(process_group).spread)
 
     def refuse_ranks() -> None:
         if problem.spread and max_time is not None:
@@ -78,13 +77,13 @@ def minimize(
         return value
 
     refuse_ranks()
-    problem.closure = closure
+    problem.closure, problem.is_tidy = closure, True
     try:
         return solve(
             problem,
             problem.start(),
             method,
-            problem.hints._replace(is_tidy=True, made_for=lambda: _made_for(free)),
+            problem,
             jac=True,
             args=(),
             bounds=problem.flat.bounds(groups),
@@ -100,11 +99,6 @@ def minimize(
         )
     finally:
         _clear(free)
-
-
-def _made_for(params: list[Tensor]) -> dict[str, str]:
-    shapes = (f"{dtype_name(param)} {tuple(param.shape)}" for param in params)
-    return {"function": "thalweg.torch.minimize", "shape": ", ".join(shapes)}
 
 
 def _clear(params: list[Tensor]) -> None:

@@ -4,12 +4,13 @@ import math
 from collections import deque
 from collections.abc import Mapping
 from time import perf_counter
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
 from thalweg.asking import Asking
+from thalweg.backends.base import Backend
 from thalweg.backends.jax.chunks import MOST_STEPS, Chunk, Fault, Orders
 from thalweg.backends.jax.flat import named_leaves
 from thalweg.backends.jax.loss import Loss
@@ -18,21 +19,24 @@ from thalweg.kernels.memory import Vector
 from thalweg.ops import clip
 from thalweg.optimizer.engine import Engine
 from thalweg.problem.objective import Exhausted, Objective
+from thalweg.quasi_newton import BFGS, LBFGS
+from thalweg.quasi_newton.space import Space
 from thalweg.rules import Rule
-from thalweg.snapshot import Later, Resumable, Snapshot, fill
+from thalweg.snapshot import Keys, Snapshot, fill
 from thalweg.solver.base import Point
 from thalweg.solver.descent import Descent
 from thalweg.solver.endings import Ending, Status
+from thalweg.solver.landscape import Landscape
 from thalweg.solver.stationarity import Stationarity
 
 _SECONDS = 1.0
 """Of a chunk, so that the progress bar moves and Ctrl-C is heard. Each copies the whole state."""
 
 
-class Stages(Resumable):
+class Stages(Backend):
     """What the stages of one run share. `step` numbers the batch of the present point."""
 
-    _kept = "step"
+    _keys: ClassVar[Keys] = {"step": "step"}
 
     def __init__(self, problem: Loss, first: Any, bounds: Any, target: Any, is_watched: bool):
         self._problem, self._evaluate = problem, jax.jit(problem.evaluate)
@@ -41,33 +45,40 @@ class Stages(Resumable):
         self.sides = jax.device_put((box.lower, box.upper)) if box else None
         self.target = -math.inf if target is None else target
         self.is_watched, self.is_sampled = is_watched, problem.batch is not None
-        self.step, self.terms = 0, list[float]()
+        self.step, self.last_terms = 0, list[float]()
 
     def evaluate(self, x: Vector) -> tuple[float, Vector]:
         if self._chunk is not None:
-            value, g, self.terms = self._chunk.evaluate(x, self.step, self.sides)
+            value, g, self.last_terms = self._chunk.evaluate(x, self.step, self.sides)
             return value, g
-        value, g, self.terms = self._evaluate(x, np.int32(self.step), self._problem.inputs)
+        value, g, self.last_terms = self._evaluate(x, np.int32(self.step), self._problem.inputs)
         return float(value), np.asarray(g)
 
     def snapshot(self) -> Snapshot:
-        return super().snapshot() | {"terms": self.named_terms()}
+        return super().snapshot() | {"terms": self.terms()}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         super().restore(saved)
-        self._problem.terms, self.terms = list(saved["terms"]), list(saved["terms"].values())
+        self._problem.terms, self.last_terms = list(saved["terms"]), list(saved["terms"].values())
 
-    def named_terms(self) -> dict[str, float]:
-        return dict(zip(self._problem.terms, map(float, self.terms), strict=True))
+    def terms(self) -> dict[str, float]:
+        return dict(zip(self._problem.terms, map(float, self.last_terms), strict=True))
 
     def descent(self, rule: Rule, *rest: Any) -> "Chunked":
         if self._chunk is None or self._chunk.rule != rule:
             self._chunk = Chunk(self._problem, rule)
         return Chunked(self, self._chunk, *rest)
 
-    def leave_chunks(self, *_: Any) -> None:
+    def present(self, x: Vector) -> Any:
+        return self._problem.present(x)
+
+    def made_for(self) -> dict[str, str]:
+        return {"function": "thalweg.jax.minimize", "shape": self._problem.layout()}
+
+    def space(self, method: LBFGS | BFGS, start: Point, landscape: Landscape) -> Space:
         """A quasi-Newton stage keeps its vectors on the host, and needs the loss alone."""
         self._chunk = None
+        return super().space(method, start, landscape)
 
 
 class Chunked(Descent):
@@ -103,12 +114,12 @@ class Chunked(Descent):
         return not self._records
 
     def snapshot(self) -> Snapshot:
-        x, g, state = self._x, self._g, self._state
-        return super().snapshot() | {
-            "x": Later(lambda: np.asarray(x)),
-            "jac": Later(lambda: np.asarray(g)),
-            "rule": Later(lambda: {name: _on_host(leaf) for name, leaf in named_leaves(state)}),
-        }
+        return super().snapshot() | {"x": self._x, "jac": self._g, "rule": self._state}
+
+    def completed(self, snapshot: Snapshot) -> Snapshot:
+        """JAX's arrays never change, so the snapshot holds wherever the run has got to."""
+        rule = {name: _on_host(leaf) for name, leaf in named_leaves(snapshot["rule"])}
+        return snapshot | {key: np.asarray(snapshot[key]) for key in ("x", "jac")} | {"rule": rule}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         super().restore(saved)
@@ -137,7 +148,7 @@ class Chunked(Descent):
             return self._undefined(fun)
         self._engine.steps += 1
         self._run.step += 1
-        self._run.terms = terms
+        self._run.last_terms = terms
         self._took(fun, grad_norm, promise, move, rate)
         return None
 

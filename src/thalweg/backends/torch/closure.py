@@ -9,20 +9,23 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from thalweg.backends.base import Backend
 from thalweg.backends.torch.flat import FlatParameters
 from thalweg.backends.torch.ranks import Spread, gathered
-from thalweg.backends.torch.tensors import enlist, is_distributed
-from thalweg.box import Box
+from thalweg.backends.torch.spaces import DeviceDense, TensorHome
+from thalweg.backends.torch.tensors import dtype_name, enlist, is_distributed
 from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
-from thalweg.problem.hints import Hints
 from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.quasi_newton.dense import revisits_for
+from thalweg.quasi_newton.home import Home
+from thalweg.quasi_newton.limited import LimitedMemory
 from thalweg.quasi_newton.space import Space
-from thalweg.quasi_newton.tensors import DenseTensors, LimitedMemoryTensors
+from thalweg.solver.base import Point
+from thalweg.solver.landscape import Landscape
 
 
-class Problem:
+class Closure(Backend):
     """`closure` returns the loss and leaves its gradient on the parameters.
 
     Ranks must search alike, so each sees the mean of their losses. The ranks are those of a
@@ -30,6 +33,7 @@ class Problem:
     over which the gradient is averaged here too.
     """
 
+    home = Home(enlist)
     closure: Callable[[], Any]
     loss: Any
     """What the closure last returned."""
@@ -43,10 +47,7 @@ class Problem:
         # An error on one rank alone would leave the others waiting in a collective.
         is_alone = not (self.spread or self._looks_for_ranks)
         singular = torch.linalg.LinAlgError  # type: ignore[attr-defined]
-        tolerable = (*Hints().tolerable, singular) if is_alone else ()
-        self.hints = Hints(
-            enlist=enlist, space=self._space, on_exit=flat.assign, tolerable=tolerable
-        )
+        self.tolerable = (*self.tolerable, singular) if is_alone else ()
 
     def __call__(self, x: Vector | Tensor) -> tuple[float, Vector | Tensor]:
         """The loss and the gradient, which is a whole or a part as x is."""
@@ -66,19 +67,24 @@ class Problem:
     def start(self) -> Vector:
         return self.flat.to_host(self.flat.point())
 
-    def _space(self, method: LBFGS | BFGS, start: Any, box: Box | None) -> Space | None:
+    def space(self, method: LBFGS | BFGS, start: Point, landscape: Landscape) -> Space:
         """A box and a dense matrix over shards need whole vectors on the host. A small matrix is
-        faster there."""
-        flat = self.flat
-        if flat.is_at_hand or box or len(flat.spreads) > 1:
-            return None
-        if flat.params[0].is_mps:  # which has no float64 for the sums
-            return None
-        if isinstance(method, LBFGS):
-            return LimitedMemoryTensors(*start, method, flat)  # type: ignore[call-arg]
-        if flat.spreads == [()] and not revisits_for(start.x.size):
-            return DenseTensors(*start, method, flat)  # type: ignore[call-arg]
-        return None
+        faster there, and MPS has no float64 for the sums."""
+        flat, given = self.flat, (*start, None, landscape.evaluate)
+        like = flat.params[0]
+        if not (flat.is_at_hand or landscape.box or len(flat.spreads) > 1 or like.is_mps):
+            if isinstance(method, LBFGS):
+                return LimitedMemory(*given, method, TensorHome(flat))
+            if flat.spreads == [()] and not revisits_for(start.x.size):
+                return DeviceDense(like.detach(), *given, method, self.home)
+        return super().space(method, start, landscape)
+
+    def leave_at(self, position: Vector | Tensor) -> None:
+        self.flat.assign(position)
+
+    def made_for(self) -> dict[str, str]:
+        shapes = (f"{dtype_name(param)} {tuple(param.shape)}" for param in self.flat.params)
+        return {"function": "thalweg.torch.minimize", "shape": ", ".join(shapes)}
 
     def _find_ranks(self) -> Any:
         # A parameter does not show that it is replicated, and a fit on one rank alone is common.

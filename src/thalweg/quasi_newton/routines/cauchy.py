@@ -44,7 +44,7 @@ def walk(address: int, size: int, p: Any, landed: Any) -> float:
     state = _state(address)
     width = 2 * state.memory
     # The same vectors times U⁻¹.
-    p_hat, landed_hat = vector(state.work + 24 * width, size), vector(state.work + 32 * width, size)
+    p_hat, landed_hat = vector(state.p_hat, size), vector(state.landed_hat, size)
     for k in range(size):
         p_hat[k], landed_hat[k] = p[k], 0.0
     solve_lower(matrix(state.factor, width, width), size, p_hat)
@@ -108,7 +108,7 @@ def _pass_at_once(address: int, count: int, *rest: Any) -> tuple[Progress, bool]
         rates, g = np.array([all_rates[batch], elements.whole(state, state.g)[batch]], float)
         times, cuts = np.r_[time, 1 / rates], np.r_[cut, rates]
         g = g * elements.whole(state, state.width)[batch] if state.width else g
-        w = elements.of_history(state, words(state.work)[:size], batch)
+        w = elements.of_history(state, words(state.order)[:size], batch)
         solve_lower(matrix(state.factor, width, width), size, w_hat := w.copy())
         terms = g * w, times[1:] * g * w, g * w_hat, times[1:] * g * w_hat
         paths = [subtracted_in_turn(s[:size], t) for s, t in zip(sums, terms, strict=True)]
@@ -130,8 +130,8 @@ def _pass_bounds(
     """Meet the bounds of the listed variables, the fastest first. False if the walk ends first."""
     state, size = _state(address), len(p_hat)
     width, itemsize, heap = 2 * state.memory, state.itemsize, integers(state.heap)
-    factors, order = matrix(state.factor, width, width), words(state.work)
-    w = vector(state.work + 40 * width, size)  # one row of W
+    factors, order = matrix(state.factor, width, width), words(state.order)
+    w = vector(state.row, size)  # one row of W
     square, time, cut = progress
     for place in range(count // 2 - 1, -1, -1):
         _sift(address, heap[place], place, count)

@@ -10,13 +10,14 @@ A pair is one row: s, and then y, both divided by √(sᵀy).
 import math
 from typing import Any
 
-from thalweg.kernels.native.routines.portable import each, matrix
+from thalweg.kernels.native.routines.portable import each, matrix, vector
 from thalweg.ops import where
 from thalweg.quasi_newton.frame import GRADIENT, HIGH, KEPT, LOW, ROWS, STEP, Model, State
-from thalweg.quasi_newton.inverse import first_scale, growth_of, weight_of_step
+from thalweg.quasi_newton.inverse import first_scale, growth_of, partner_of_step
+from thalweg.quasi_newton.recursion import is_sound
 from thalweg.quasi_newton.routines.active_set import step_in_box
 from thalweg.quasi_newton.routines.elements import load, store
-from thalweg.quasi_newton.routines.linear import add, combine, dot, scale, update
+from thalweg.quasi_newton.routines.linear import add, dot, multiply, scale, set_diagonal, update
 
 __all__ = ["aim", "learn", "relearn", "step_in_box"]
 
@@ -32,7 +33,7 @@ def learn(address: int, model_address: int) -> int:
     """From the last step. Returns whether that had a curvature to learn."""
     state, model = _state(address), _model(model_address)
     size, state.pending = model.size, 0
-    pair, before = matrix(model.recent, 1, 2 * size)[0], matrix(model.rows, ROWS, size)[STEP]
+    pair, before = vector(model.recent, 2 * size), matrix(model.rows, ROWS, size)[STEP]
     s, y = pair[:size], pair[size:]
     load(state, state.x, s)
     load(state, state.trial, before)
@@ -45,7 +46,7 @@ def learn(address: int, model_address: int) -> int:
         for i in each(size):
             y[i] = where(s[i] == 0, 0.0, y[i])
     curvature = dot(s, y)
-    if not 0 < curvature < math.inf:
+    if not is_sound(curvature):
         return 0
 
     growth = 1.0
@@ -82,13 +83,13 @@ def aim(address: int, model_address: int) -> int:
         for i in each(size):
             low[i], high[i] = sides[0, i] - step[i], sides[1, i] - step[i]
     if not model.is_known:
-        widths = matrix(model.widths, 1, size)[0]
+        widths = vector(model.widths, size)
         for i in each(size):
             step[i] = -state.first_scale * widths[i] * (widths[i] * g[i])
     elif model.sides:
         is_limited = step_in_box(model_address) != 0
     else:
-        combine(step, g, matrix(model.inverse, size, size))
+        multiply(model, g, step)
         scale(step, -1.0, step)
     if is_limited:  # a hair beyond a bound that it reaches, so that clipping lands on it
         for i in each(size):
@@ -103,18 +104,14 @@ def _begin(model: Any, is_cautious: bool) -> None:
     """As a multiple of the squares of the widths, which the last pair sizes."""
     size, rows = model.size, matrix(model.rows, ROWS, model.size)
     pair = matrix(model.pairs, KEPT, 2 * size)[(model.count - 1) % KEPT]
-    widths, inverse = matrix(model.widths, 1, size)[0], matrix(model.inverse, size, size)
+    widths = vector(model.widths, size)
     s, y = rows[LOW], rows[HIGH]
     for i in each(size):
         s[i], y[i] = pair[:size][i] / widths[i], pair[size:][i] * widths[i]
-    multiple, flat = (
-        first_scale(dot(s, s), dot(y, y), is_cautious),
-        matrix(model.inverse, 1, size**2)[0],
-    )
-    for i in each(len(flat)):
-        flat[i] = 0.0
-    for j in range(size):
-        inverse[j, j] = widths[j] * widths[j] * multiple
+    multiple = first_scale(dot(s, s), dot(y, y), is_cautious)
+    for i in each(size):
+        s[i] = widths[i] * widths[i] * multiple
+    set_diagonal(model, s)
     model.is_known = 1
 
 
@@ -148,10 +145,9 @@ def _make_conjugate(old: Any, recent: Any, count: int) -> bool:
 
 def _update(model: Any, pair: Any, growth: float) -> None:
     size = model.size
-    inverse, w = matrix(model.inverse, size, size), matrix(model.rows, ROWS, size)[STEP]
-    s, y = pair[:size], pair[size:]
-    combine(w, y, inverse)
-    weight = weight_of_step(growth * dot(y, w), 1.0)
+    s, y, w = pair[:size], pair[size:], matrix(model.rows, ROWS, size)[STEP]
+    multiply(model, y, w)
+    y_image = dot(y, w)
     for i in each(size):
-        w[i] = weight * s[i] - growth * w[i]
-    update(inverse, growth, s, w)
+        w[i] = partner_of_step(s[i], w[i], y_image, 1.0, growth)
+    update(model, growth, s, w)

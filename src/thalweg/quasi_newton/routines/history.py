@@ -5,11 +5,12 @@ rest. `projections` are the history's products with the projected gradient.
 """
 
 import math
+from typing import Any
 
 from thalweg.kernels.native.routines.chain import run
 from thalweg.kernels.native.routines.portable import doubles, matrix, real, vector, words
-from thalweg.quasi_newton.frame import PRODUCTS, State
-from thalweg.quasi_newton.recursion import weights
+from thalweg.quasi_newton.frame import BY_FIXED_S, BY_FIXED_Y, BY_G, BY_S, BY_Y, PRODUCTS, State
+from thalweg.quasi_newton.recursion import is_sound, next_slot, weights
 
 _state = State.from_address
 
@@ -17,8 +18,7 @@ _state = State.from_address
 def learn(address: int) -> int:
     """Store the last step if it is new, and take the history's products with the gradient."""
     state = _state(address)
-    memory, in_box = state.memory, state.held > 0 or state.fixed_count > 0
-    slot = state.newest + 1 if state.newest + 1 < memory else 0
+    in_box, slot = _is_in_box(state), next_slot(state.newest, state.memory)
     if state.pending:
         state.s, state.y = words(state.history)[2 * slot], words(state.history)[2 * slot + 1]
         if slot >= state.ranks:
@@ -27,49 +27,59 @@ def learn(address: int) -> int:
     else:
         run(address, state.review_in_box if in_box else state.review)
 
-    products = matrix(state.products, memory, PRODUCTS)
-    projections = vector(state.projections, 2 * memory)
+    products = matrix(state.products, state.memory, PRODUCTS)
+    projections = vector(state.projections, 2 * state.memory)
     for k in range(2 * state.ranks):
-        projections[k] = products[k >> 1, k & 1]
+        projections[k] = _product(products, k, BY_G)
     if state.pending:
-        state.pending = 0
-        _admit(address, slot, in_box)
-    return in_box
+        _admit(state, 2 * slot, in_box)
+    state.pending, state.has_products = 0, 1
+    return 0
 
 
-def _admit(address: int, slot: int, in_box: bool) -> None:
-    state = _state(address)
-    memory, s = state.memory, 2 * slot
-    products = matrix(state.products, memory, PRODUCTS)
-    curvature, change = products[slot, 4], products[slot, 5]
+def _is_in_box(state: State) -> bool:
+    return state.held > 0 or state.fixed_count > 0
+
+
+def _product(products: Any, k: int, by: int) -> Any:
+    """Of vector k of the history."""
+    return products[k >> 1, 2 * by + (k & 1)]
+
+
+def _admit(state: State, s: int, in_box: bool) -> None:
+    """The pair whose vectors have the numbers s and s + 1."""
+    width, products = 2 * state.memory, matrix(state.products, state.memory, PRODUCTS)
+    curvature, change = _product(products, s, BY_Y), _product(products, s + 1, BY_Y)
     if in_box:
-        curvature, change = curvature + products[slot, 8], change + products[slot, 9]
-    scale = curvature / change
-    is_sound = 0 < scale < math.inf and products[slot, 2] < math.inf
+        curvature += _product(products, s, BY_FIXED_Y)
+        change += _product(products, s + 1, BY_FIXED_Y)
+    is_kept = is_sound(curvature / change) and _product(products, s, BY_S) < math.inf
 
-    gram = matrix(state.gram, 2 * memory, 2 * memory)
-    fixed_gram = matrix(state.fixed_gram, 2 * memory, 2 * memory)
-    for new in range(s, s + 2):
+    gram, fixed_gram = matrix(state.gram, width, width), matrix(state.fixed_gram, width, width)
+    for which in range(2):
+        new = s + which
         for k in range(2 * state.ranks):
-            column = 2 + 2 * (new & 1) + (k & 1)
-            gram[new, k] = gram[k, new] = products[k >> 1, column] if is_sound else 0.0
+            gram[new, k] = gram[k, new] = _product(products, k, BY_S + which) if is_kept else 0.0
             if state.fixed:
-                part = products[k >> 1, column + 4] if in_box and is_sound else 0.0
+                part = _product(products, k, BY_FIXED_S + which) if in_box and is_kept else 0.0
                 fixed_gram[new, k] = fixed_gram[k, new] = part
-    if is_sound:
-        state.newest, state.scale = slot, scale
-        if state.count < memory:
+    if is_kept:
+        state.newest, state.scale = s >> 1, curvature / change
+        if state.count < state.memory:
             state.count += 1
-    elif state.count == memory:  # the pair took the place of the oldest
+    elif state.count == state.memory:  # the pair took the place of the oldest
         state.count -= 1
 
 
 def aim(address: int) -> bool:
     """Learn, and find the direction. False if a bound has a say in it: the rates are then set."""
-    in_box, state = learn(address), _state(address)
+    state = _state(address)
+    if not state.has_products:
+        learn(address)
+    state.has_products = 0
     if state.count == 0:
         state.scale = state.first_scale
-    if in_box:
+    if _is_in_box(state):
         return False
     width = 2 * state.memory
     # A pointer, since no array can be returned without Numba's run time.

@@ -35,11 +35,10 @@ def start(address: int, direction: int, copy: int) -> int:
     state = _state(address)
     if direction == COMBINE:
         run(address, state.combine)
-    state.copy, state.longest, state.trials = copy, math.inf, 0
-    if not -math.inf < state.slope < 0:
-        return FAILED
-    _keep(address, begin(Wolfe(state.c1, state.c2), state.value, state.slope, state.noise, 1.0))
-    return _place(address)
+    state.copy, state.longest, state.has_products = copy, math.inf, 0
+    search = begin(Wolfe(state.c1, state.c2), state.value, state.slope, state.noise, 1.0)
+    _keep(address, search)
+    return _place(address) if is_open(search) else FAILED
 
 
 def respond(address: int, gradient: int, copy: int) -> int:

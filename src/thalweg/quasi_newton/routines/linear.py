@@ -1,11 +1,14 @@
 """Sums over float64 arrays, taken in order, so that NumPy gives the compiled loops' bits."""
 
+import weakref
 from typing import Any
 
 import numpy as np
 
-from thalweg.kernels.native.routines.portable import each, interpreted_as
+from thalweg.kernels.native.routines.portable import Routine, each, interpreted_as, matrix, vector
 
+REMOTE: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""The owners of matrices that are on a device, by what their models have for an address."""
 _AT_ONCE = 256
 """The longest rows for which NumPy's temporary matrices cost less than a call for each row."""
 
@@ -45,19 +48,52 @@ def combine(out: Any, weights: Any, rows: Any) -> None:
         add(out, weights[j], rows[j])
 
 
-def _update_at_once(matrix: Any, factor: float, a: Any, b: Any) -> None:
+def _unless_remote(routine: Routine) -> Routine:
+    """A matrix that is not in this memory does the work, by its method of the same name."""
+
+    def dispatch(model: Any, *rest: Any) -> None:
+        if (remote := REMOTE.get(model.inverse)) is None:
+            routine(model, *rest)
+        else:
+            getattr(remote, routine.__name__)(*rest)
+
+    return interpreted_as(dispatch)(routine)
+
+
+@_unless_remote
+def multiply(model: Any, v: Any, out: Any) -> None:
+    """out ← H v, for the inverse Hessian H of a dense model."""
+    combine(out, v, matrix(model.inverse, model.size, model.size))
+
+
+@_unless_remote
+def set_diagonal(model: Any, diagonal: Any) -> None:
+    """H ← diag(diagonal)."""
+    size, flat = model.size, vector(model.inverse, model.size * model.size)
+    for i in each(len(flat)):
+        flat[i] = 0.0
+    for j in range(size):
+        flat[j * size + j] = diagonal[j]
+
+
+@_unless_remote
+def update(model: Any, factor: float, a: Any, b: Any) -> None:
+    """H ← factor · H + a bᵀ + b aᵀ."""
+    _add_outer(matrix(model.inverse, model.size, model.size), factor, a, b)
+
+
+def _add_outer_at_once(square: Any, factor: float, a: Any, b: Any) -> None:
     if len(a) > _AT_ONCE:
-        return update.__wrapped__(matrix, factor, a, b)  # type: ignore[attr-defined]
+        return _add_outer.__wrapped__(square, factor, a, b)  # type: ignore[attr-defined]
     outer = a[:, None] * b
     if factor != 1:
-        matrix *= factor
-    matrix += outer + outer.T
+        square *= factor
+    square += outer + outer.T
 
 
-@interpreted_as(_update_at_once)
-def update(matrix: Any, factor: float, a: Any, b: Any) -> None:
-    """matrix ← factor · matrix + a bᵀ + b aᵀ."""
+@interpreted_as(_add_outer_at_once)
+def _add_outer(square: Any, factor: float, a: Any, b: Any) -> None:
     for j in range(len(a)):
-        row, of_b, of_a = matrix[j], a[j], b[j]
+        row, of_b, of_a = square[j], a[j], b[j]
         for i in each(len(a)):
             row[i] = factor * row[i] + (of_b * b[i] + of_a * a[i])

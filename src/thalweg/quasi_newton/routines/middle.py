@@ -19,9 +19,9 @@ _state = State.from_address
 
 
 def list_columns(address: int) -> int:
-    """Number the vectors of the history in the order of W's columns, at the start of `work`."""
+    """Number the vectors of the history in the order of W's columns, in `order`."""
     state = _state(address)
-    order, count = words(state.work), state.count
+    order, count = words(state.order), state.count
     for i in range(count):
         slot = state.newest - count + 1 + i
         if slot < 0:
@@ -33,7 +33,7 @@ def list_columns(address: int) -> int:
 def factor(address: int, over_free: bool) -> bool:
     """Factor N, or K, into `factor`. False if rounding has spoilt the signs of the pivots."""
     state = _state(address)
-    width, count, order = 2 * state.memory, state.count, words(state.work)
+    width, count, order = 2 * state.memory, state.count, words(state.order)
     free, fixed = matrix(state.gram, width, width), matrix(state.fixed_gram, width, width)
     a = matrix(state.factor, width, width)
     for i in range(2 * count):

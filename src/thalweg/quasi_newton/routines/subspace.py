@@ -35,9 +35,9 @@ _state = State.from_address
 def weigh_in_box(address: int) -> int:
     """Set `fixed` and `weights`. The oldest pairs are dropped until the matrices factor."""
     state = _state(address)
-    width, order = 2 * state.memory, words(state.work)
+    width, order = 2 * state.memory, words(state.order)
     projections, out = vector(state.projections, width), vector(state.weights, width)
-    p, landed = vector(state.work + 8 * width, width), vector(state.work + 16 * width, width)
+    p, landed = vector(state.p, width), vector(state.landed, width)
     for k in range(width):
         out[k] = 0.0
     while state.count:
@@ -104,7 +104,7 @@ def _change_sides(address: int, count: int) -> None:
     state = _state(address)
     width, used, itemsize = 2 * state.memory, 2 * state.ranks, state.itemsize
     free, fixed = matrix(state.gram, width, width), matrix(state.fixed_gram, width, width)
-    is_fixed, w = flags(state.fixed), vector(state.work + 40 * width, width)
+    is_fixed, w = flags(state.fixed), vector(state.row, width)
     for place in range(count):
         i = integers(state.heap)[place]
         change = 1 - 2 * is_fixed[i]

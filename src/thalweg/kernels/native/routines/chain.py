@@ -27,6 +27,9 @@ def block(address: int, number: int) -> int:
 
 def run(address: int, chain_address: int) -> int:
     """Run the links of a chain whose rank is below the frame's, and leave their totals there."""
+    if chain_address < 0:  # a stand-in, for vectors that are not in this memory
+        call(chain_address, address)
+        return 0
     frame, chain = _frame(address), _chain(chain_address)
     frame.chain = chain_address
     for i in range(chain.links):
