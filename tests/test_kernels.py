@@ -137,3 +137,20 @@ def test_a_run_imports_nothing_that_a_fork_could_cut_in_half(python, tmp_path):
             tw.minimize(fun, 0 * target, method, **given, **files)
     """
     assert python(script, FOLDER=tmp_path) == ""
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_wider_vectors_give_the_same_bits(dtype, python):
+    script = f"""
+    import numpy as np, thalweg as tw
+    from thalweg.kernels.native.jit import Host
+    Host.vector_bits = BITS
+    x = np.linspace(1, 2, 1077, dtype="{dtype}")
+    optimizer = tw.Optimizer(x, tw.Adam(0.1, max_grad_norm=1, state_dtype="bfloat16"))
+    for _ in range(3):
+        optimizer.step(np.sin(9 * x))
+    print(x.tobytes().hex())
+    """
+    narrow, wide = (python(script.replace("BITS", bits)) for bits in ("256", "512"))
+    assert narrow == wide

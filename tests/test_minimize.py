@@ -300,3 +300,25 @@ def test_bad_input_is_named(changes, message):
     call = {"fun": bowl, "x0": ROSENBROCK_START, "method": "adam", "jac": True} | changes
     with pytest.raises((TypeError, ValueError), match=message):
         tw.minimize(**call)
+
+
+@pytest.mark.parametrize("method", [tw.Adam(0.1), tw.LBFGS()])
+@pytest.mark.parametrize("holder", ["array", "pair", "base"])
+def test_a_gradient_that_the_function_can_still_reach_is_copied(method, holder):
+    def plain(x):
+        return ((x - [1, 2]) ** 4).sum(), 4 * (x - [1, 2]) ** 3
+
+    kept = {"array": np.zeros(2), "pair": [0, np.zeros(2)], "base": np.zeros(3)}[holder]
+
+    def reusing(x):
+        if holder == "pair":
+            kept[0], kept[1][:] = plain(x)
+            return kept
+        value, kept[:2] = plain(x)
+        return value, kept if holder == "array" else kept[:2]
+
+    expected, got = (
+        tw.minimize(f, [0, 0], method, jac=True, max_steps=9) for f in (plain, reusing)
+    )
+    reusing(np.zeros(2))
+    assert (got.x.tolist(), got.jac.tolist()) == (expected.x.tolist(), expected.jac.tolist())

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import thalweg as tw
-from thalweg.record import trace
+from thalweg.record import history, trace
 
 
 def bowl(x):
@@ -169,3 +169,14 @@ def test_the_limit_of_size(path, monkeypatch):
     monkeypatch.setattr(trace, "MAX_BYTES", 100)
     with pytest.raises(ValueError, match="may have 100"):
         tw.read_trace(path)
+
+
+def test_a_history_thins_rows_in_bulk_as_it_does_one_by_one(monkeypatch):
+    monkeypatch.setattr(history, "MAX_ROWS", 8)
+    singly, in_bulk, done = history.History(), history.History(), 0
+    for count in np.random.default_rng(0).integers(1, 40, 30):
+        steps, done = np.arange(done, done + count), done + count
+        in_bulk.extend([steps] * 6)
+        for step in steps.tolist():
+            singly.add((step,) * 6)
+        assert in_bulk.mark() == singly.mark()

@@ -22,8 +22,7 @@ class Trial(NamedTuple):
     ceiling: float
     """No gradient is wanted if the value is above this."""
     can_retreat: bool = True
-    """Whether an arithmetic error may count as NaN. If not, the gradient is only lent, and may
-    change with the next answer."""
+    """Whether an arithmetic error may count as NaN."""
 
 
 class Request(NamedTuple):

@@ -21,7 +21,7 @@ from thalweg.problem.objective import Exhausted, Objective
 from thalweg.problem.workers import Workers
 from thalweg.record.history import History, Row
 from thalweg.record.trace_writer import TraceWriter
-from thalweg.solver.base import Point, Solver
+from thalweg.solver.base import Passed, Point, Solver
 from thalweg.solver.endings import Ending, Reason, Remark, Status
 from thalweg.solver.landscape import is_usable
 
@@ -161,7 +161,7 @@ class Loop(Follower):
         )
 
     def _intervene(self, solver: Solver) -> Ending | None:
-        if self._interrupts.waiting and solver.can_be_saved:
+        if self._interrupts.waiting:
             self._interrupts.deliver()
         if -math.inf < solver.fun <= self._target:
             return Ending(Status.TARGET, {"target": self._target})
@@ -172,6 +172,30 @@ class Loop(Follower):
             budget = Status.LAST_STAGE
         figures = self._limits._asdict() | {"grad_norm": solver.grad_norm}
         return solver.advised(Ending(budget, figures, (Remark.GRADIENT,)))
+
+    def _step_from(self, solver: Solver) -> Ending | None:
+        if not solver.takes_many:
+            return self._objective.step(solver.step())
+        before = self._row(solver)
+        try:
+            return self._objective.step(solver.step())
+        finally:
+            if (passed := solver.passed) is not None:
+                solver.passed = None
+                self._record_all(passed, before)
+
+    def _record_all(self, passed: Passed, before: Row) -> None:
+        counts = np.arange(1, len(passed.fun) + 1)
+        pace = (perf_counter() - self._started - before[-1]) / (len(counts) + 1)
+        columns = self._step + counts, *passed[:3], before[-2] + counts, before[-1] + pace * counts
+        self._step += len(counts)
+        self._history.extend(columns)
+        if passed.terms or self._trace:
+            for i, row in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
+                if terms := {name: values.item(i) for name, values in passed.terms.items()}:
+                    self._history.add_recorded(row, terms)
+                if self._trace:
+                    self._trace.add(row, terms)
 
     def _observe(self, solver: Solver) -> None:
         row, terms = self._row(solver), self._backend.terms()

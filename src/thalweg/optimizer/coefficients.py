@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from thalweg.rules.base import AMOUNT, Hyperparameter, Rule
+from thalweg.rules.options import weigh_newest
 from thalweg.schedules import Hyper, value_at
 
 
@@ -16,6 +17,8 @@ class Coefficients:
         starts = {name: value_at(h.value, 0) for name, h in self._hyperparameters.items()}
         starts |= {".clip": 1.0, ".norm_unit": 1.0, ".share": 0.0, **extra}
         self.names = tuple(starts)
+        self.clips, self.checks = rule.max_grad_norm is not None, rule.nonfinite != "allow"
+        self.averages = rule.average is not None
         self.array = np.array(list(starts.values()), float)
         self._values, self._slots = self.array.data, {name: i for i, name in enumerate(starts)}
         self._own_rate = self._hyperparameters["lr"].value
@@ -35,6 +38,12 @@ class Coefficients:
             if type(value) is not float or not allowed.contains(value):
                 value = allowed(f"{type(self._rule).__name__}'s {name} at step {step}", value)
             self._values[slot] = value
+
+    def weigh_newest(self, total: float) -> float:
+        """Set the next iterate's share of an average with this weight. Returns the new weight."""
+        decay = None if self._rule.average == "mean" else self["average"]
+        total, self[".share"] = weigh_newest(total, decay)
+        return float(total)
 
     def rate_at(self, step: int) -> float:
         return float(value_at(self._hyperparameters["lr"].value, step))

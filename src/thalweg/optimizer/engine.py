@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping
 
 from thalweg.kernels.records import QueuedJob
+from thalweg.ops import larger
 from thalweg.optimizer.coefficients import Coefficients
+from thalweg.optimizer.decision import clip_and_admit
 from thalweg.optimizer.group import Group
 from thalweg.rules.base import Rule
-from thalweg.rules.options import clip_factor, norm_unit, weigh_newest
 
 
 class Engine:
@@ -18,9 +19,7 @@ class Engine:
         self.groups: list[Group] = []
         self.steps = 0
         self.average_total = 0.0
-        self._clips, self._averages = rule.max_grad_norm is not None, rule.average is not None
-        self._checks = rule.nonfinite != "allow"
-        self.needs_measure = self._clips or self._checks
+        self.needs_measure = self.coefficients.clips or self.coefficients.checks
 
     def measure(self) -> None:
         """Read the gradient."""
@@ -29,25 +28,21 @@ class Engine:
 
     def admit(self) -> bool:
         """Set the coefficients for the gradient just measured, and say if it may be applied."""
-        coefficients, factor = self.coefficients, 1.0
+        coefficients = self.coefficients
         if coefficients.scheduled:
             coefficients.evaluate_at(self.steps)
-        if self._clips:
-            norm, unit = self._norm()
-            coefficients[".clip"] = factor = clip_factor(norm, coefficients["max_grad_norm"] * unit)
-        if self._checks:
+        if coefficients.clips:
+            return clip_and_admit([coefficients], self._read, min(g.limit for g in self.groups))
+        if coefficients.checks:
             for group in self.groups:
-                if not group.measure.totals[group.largest_slot] * factor <= group.limit:
+                if not group.measure.totals[0] <= group.limit:
                     return False
         return True
 
     def update(self) -> None:
         """Apply the gradient that was admitted."""
-        if self._averages:
-            decay = None if self.rule.average == "mean" else self.coefficients["average"]
-            self.average_total, self.coefficients[".share"] = weigh_newest(
-                self.average_total, decay
-            )
+        if self.coefficients.averages:
+            self.average_total = self.coefficients.weigh_newest(self.average_total)
         self.steps += 1  # first, since Ctrl-C is heard as the kernel returns
         for group in self.groups:
             group.update.run()
@@ -58,20 +53,22 @@ class Engine:
         For a small step, calls cost more than arithmetic. The owner sets the coefficients
         beforehand, and counts the step afterwards.
         """
-        groups = self.groups
-        if self._clips or self._averages:
+        groups, coefficients = self.groups, self.coefficients
+        if coefficients.clips or coefficients.averages:
             return []
-        checks = [group.measure.as_queued(group.limit) for group in groups if self._checks]
+        checks = [group.measure.as_queued(group.limit) for group in groups if coefficients.checks]
         parts = checks + [group.update.as_queued(math.inf) for group in groups]
         queue = [part for part in parts if part is not None]
         return queue if len(queue) == len(parts) else []
 
-    def _norm(self) -> tuple[float, float]:
-        """The gradient's norm times a unit, and that unit."""
-        largest = max(group.measure.totals[1] for group in self.groups)
-        unit = norm_unit(largest, min(group.limit for group in self.groups))
+    def _read(self, unit: float) -> tuple[float, float, float]:
         if unit != 1:
             self.coefficients[".norm_unit"] = unit
             self.measure()
             self.coefficients[".norm_unit"] = 1.0
-        return math.sqrt(sum(group.measure.totals[0] for group in self.groups)), unit
+        squares = largest = load = 0.0
+        for group in self.groups:
+            own_squares, own_largest = group.measure.totals[:2]
+            squares, largest = squares + own_squares, larger(largest, own_largest)
+            load = larger(load, own_largest / group.limit)
+        return squares, largest, load

@@ -1,12 +1,10 @@
 """The two passes of a step, traced for one rule and one kind of array."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import SimpleNamespace
 
-import numpy as np
-
 from thalweg.ops import Real
+from thalweg.optimizer import decision
 from thalweg.program.rounding import HALVES, rounded
 from thalweg.program.trace import Column, Program, Tracer
 from thalweg.rules.base import Rule, Scalar
@@ -50,9 +48,7 @@ class Formula:
             Column(".g", gradient_dtype or stored_dtype, packed=True),
             *(Column(*item) for item in self.arrays.items()),
         ]
-        is_double = self.dtype == state_dtype == "float64"
-        self.limit = math.sqrt(np.finfo(np.float64 if is_double else np.float32).max)
-        """The largest gradient whose square is finite."""
+        self.limit = decision.limit(self.dtype == state_dtype == "float64")
         self.scales = rule.max_grad_norm is not None
         """Whether the gradient's squares are summed, and it is multiplied by ".clip"."""
 
@@ -71,14 +67,12 @@ class Formula:
                 stores[name] = rounded(tracer, x, dtype, tracer.position(), carries[STEP], i)
         return tracer.program(stores, carries, sums, peaks)
 
-    def _trace_measure(
-        self, tracer: Tracer, more_peaks: Sequence[Real] = (), stores: Mapping[str, Real] = {}
-    ) -> Program:
+    def _trace_measure(self, tracer: Tracer, more_peaks: Sequence[Real] = ()) -> Program:
         g, sums = tracer.load(".g"), []
         if self.scales:
             scaled = g * tracer.setting(".norm_unit")
             sums.append(scaled * scaled)
-        return tracer.program(stores, sums=sums, peaks=[g, *more_peaks])
+        return tracer.program(sums=sums, peaks=[g, *more_peaks])
 
     def _trace_rule(self, tracer: Tracer) -> tuple[Real, dict[str, Real], dict[str, Real]]:
         """The change to the parameter, the new arrays of state, and the new scalars."""

@@ -3,6 +3,8 @@
 import math
 import warnings
 
+from thalweg.optimizer.decision import counted
+
 MAX_SKIPS_IN_A_ROW = 10
 
 
@@ -28,8 +30,7 @@ class Skips:
         """`stacklevel` counts from the caller, as that of `warnings.warn` would."""
         if self.raises:
             raise FloatingPointError(f"{cause}; nothing was changed")
-        self.total += 1
-        self.in_a_row += 1
+        self.total, self.in_a_row = counted(self.total, self.in_a_row, False, True)
         if self.in_a_row >= MAX_SKIPS_IN_A_ROW:
             raise FloatingPointError(
                 f"{cause}, and {self.in_a_row} steps in a row have now been skipped; the "

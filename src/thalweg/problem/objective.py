@@ -2,6 +2,7 @@
 
 import math
 import reprlib
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
@@ -97,7 +98,7 @@ class Objective(Resumable):
                 return end.value  # type: ignore[no-any-return]
             if type(message) is Trial:
                 self._tolerated = self._tolerable if message.can_retreat else ()
-                message = self._evaluate(*message)
+                message = self._evaluate(message.x, message.copy, message.ceiling)
             else:
                 message = self._measure(message)
 
@@ -118,7 +119,7 @@ class Objective(Resumable):
         """The value and the gradient at a point from which a run starts, so that errors propagate.
         `copy` is a copy of x to give away, if one is at hand."""
         self._tolerated = ()
-        value, g = self._evaluate(x, x.copy() if copy is None else copy, math.inf, True)
+        value, g = self._evaluate(x, x.copy() if copy is None else copy, math.inf)
         if with_differences and self.landscape.differences and math.isfinite(value):
             g = self.answer(self.landscape.gradient(x, value))
         return value, g
@@ -128,10 +129,10 @@ class Objective(Resumable):
         self._tolerated = ()
         return self._value(copy)
 
-    def count(self, value: float) -> None:
-        """Take in an evaluation that was made elsewhere."""
-        self.nfev, self._njev = self.nfev + 1, self._njev + 1
-        self._number(value)
+    def count(self, values: Any) -> None:
+        """Take in evaluations that were made elsewhere."""
+        self.nfev, self._njev = self.nfev + len(values), self._njev + len(values)
+        self._number(values[-1])
 
     @contextmanager
     def off_the_books(self) -> Iterator[None]:
@@ -159,29 +160,27 @@ class Objective(Resumable):
         finally:
             self.max_evals = most
 
-    def _evaluate(self, x: Any, copy: Any, ceiling: float, is_kept: bool) -> Answer:
-        """Unless it `is_kept`, the gradient may be the user's own array. A front end's own vectors,
-        which are not NumPy's, go to its function and come back unchecked."""
+    def _evaluate(self, x: Any, copy: Any, ceiling: float) -> Answer:
+        """A back end's own vectors go to its function, and come back unchecked."""
         if not self._returns_pair:
             value = self._value(copy)
             is_wanted = self._jac and -math.inf < value <= ceiling
-            return value, self._gradient(x, is_kept) if is_wanted else None
+            return value, self._gradient(x) if is_wanted else None
         pair, is_own = self._call(copy), type(x) is not np.ndarray
         if type(pair) is not tuple or len(pair) != 2:
             if pair is _RAISED:
                 return math.nan, x * math.nan if is_own else None
             _require_pair(pair)
-        value, g = pair
+        value, *held = pair
+        del pair
         self._njev += 1
-        return self._number(value), g if is_own else self._vector(g, is_kept)
+        return self._number(value), held[0] if is_own else self._vector(held)
 
     def _at_spare(self, x: Vector) -> Answer:
         """For an x that the solver has no more use for."""
         if not np.isfinite(x).all():
             return math.nan, None
-        value, g = self._evaluate(x, x if self._returns_pair else x.copy(), math.inf, False)
-        del x  # so that the copy can take its memory
-        return value, None if g is None else g.copy()
+        return self._evaluate(x, x if self._returns_pair else x.copy(), math.inf)
 
     def _value(self, copy: Vector) -> float:
         value = self._call(copy)
@@ -189,15 +188,15 @@ class Objective(Resumable):
             return math.nan
         return self._number(value[0] if self._returns_pair else value)
 
-    def _gradient(self, x: Vector, is_kept: bool) -> Vector:
+    def _gradient(self, x: Vector) -> Vector:
         assert self._jac is not None
         try:
-            given = self._jac(self.variables.shaped(x.copy()), *self._args)
+            held = [self._jac(self.variables.shaped(x.copy()), *self._args)]
         except self._tolerated as error:
             self._note(error)
             return np.full_like(x, math.nan)
         self._njev += 1
-        return self._vector(given, is_kept)
+        return self._vector(held)
 
     def _call(self, copy: Vector) -> Any:
         if self.nfev >= self.max_evals:
@@ -247,10 +246,14 @@ class Objective(Resumable):
             )
         return float(array.item())
 
-    def _vector(self, g: Any, is_kept: bool) -> Vector:
-        if type(g) is not np.ndarray or (g.dtype, g.shape) != self._plain:
+    def _vector(self, held: list[Any]) -> Vector:
+        """The gradient in a list. It is copied if the function might still reach it."""
+        is_alone = sys.getrefcount(held[0]) == 2  # the list, and the argument
+        if type(g := held[0]) is not np.ndarray or (g.dtype, g.shape) != self._plain:
             return self.variables.gradient(g)
-        return g if (self._is_tidy or not is_kept) and g.flags.carray else g.copy()
+        return (
+            g if (self._is_tidy or (is_alone and g.flags.owndata)) and g.flags.carray else g.copy()
+        )
 
 
 def _require_pair(pair: Any) -> None:

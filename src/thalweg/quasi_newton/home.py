@@ -32,6 +32,10 @@ class Home:
         matrix = np.empty((rows, x.size), x.dtype)
         return matrix, np.arange(address(matrix), address(matrix) + matrix.nbytes, x.nbytes)
 
+    def sample(self, history: Any, rows: Any, stride: int) -> Any:
+        """Evenly spaced elements of some rows, as a NumPy matrix."""
+        return history[:, ::stride][rows]
+
     def to_give_away(self, trial: Any) -> Any:
         """A vector for the copy of a trial that the objective gets."""
         return np.empty(trial.size, trial.dtype)

@@ -71,12 +71,12 @@ class LimitedMemory(Space):
         """Whether the last steps suggest that the variables' scales should be measured."""
         self._learn()
         state, stride = self._state, self._state.size // scales.SAMPLE | 1
-        slots = [2 * ((state.newest - age) % state.memory) for age in range(min(state.count, 10))]
-
-        def sample(k: int) -> Vector:
-            return self._home.fetch(self._history[k])[::stride]
-
-        return scales.look_wrong(sample, self._whole_gram(), slots)
+        if state.count < 4:
+            return False
+        slots = 2 * ((state.newest - np.arange(min(state.count, 10))) % state.memory)
+        sample = self._home.sample(self._history, (slots[:, None] + (0, 1)).ravel(), stride)
+        pairs = sample.reshape(len(slots), 2, -1)
+        return scales.look_wrong(pairs, self._whole_gram()[slots, slots + 1])
 
     def restart(self, scale: float, widths: Vector | None = None) -> None:
         super().restart(scale)

@@ -6,7 +6,6 @@ its inverse at least Σ sᵢ² / sᵀy, up to the number of steps. The width tha
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,14 +36,14 @@ def reviewed(pairs: Any, widths: Vector | float) -> Vector | None:
     return widths * filled(change) if are_unlike(change) else None
 
 
-def look_wrong(history: Callable[[int], Vector], gram: Any, slots: list[int]) -> bool:
+@np.errstate(all="ignore")
+def look_wrong(pairs: Any, curvatures: Vector) -> bool:
     """Whether a limited memory's steps cast doubt on its widths. They are too few to give better.
 
-    `history` gives a sample of each of its vectors, in which the s at each slot precedes its y.
+    `pairs` has a sample of s and y for each, and `curvatures` its sᵀy.
     """
-    sound = [k for k in slots if gram[k, k + 1] > 0]
-    pairs = [np.array([history(k), history(k + 1)]) / np.sqrt(gram[k, k + 1]) for k in sound]
-    return len(pairs) >= 4 and reviewed(np.array(pairs), 1.0) is not None
+    sums = np.einsum("k,kij,kij->ij", 1 / curvatures, pairs, pairs)
+    return are_unlike(from_sums(np, *sums))
 
 
 def are_unlike(factors: Vector) -> bool:

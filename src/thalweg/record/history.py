@@ -1,6 +1,6 @@
 """The record of a run, in bounded memory."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,18 @@ class _Sample:
             self.items.append(item)
             self._countdown = self._stride
 
+    def extend(self, columns: Sequence[NDArray[Any]]) -> None:
+        """Add each row of a table. Only those that are kept become Python's numbers."""
+        while len(columns[0]) >= self._countdown:
+            room = MAX_ROWS - len(self.items)
+            picked = slice(self._countdown - 1, None, self._stride)
+            rows = list(zip(*(c[picked][: room or 1].tolist() for c in columns), strict=True))
+            used = self._countdown + (len(rows) - 1) * self._stride
+            self.items += rows[:-1]
+            self._countdown, columns = 1, [column[used:] for column in columns]
+            self.add(rows[-1])
+        self._countdown -= len(columns[0])
+
     def place(self) -> tuple[list[Any], int, int, int]:
         """A list, how much of it is the sample now, and the pace. Later items leave this true."""
         return self.items, len(self.items), self._stride, self._countdown
@@ -48,7 +60,7 @@ class History:
 
     def __init__(self) -> None:
         self._plain, self._recorded = _Sample(), _Sample()
-        self.add = self._plain.add
+        self.add, self.extend = self._plain.add, self._plain.extend
 
     def add_recorded(self, row: Row, values: dict[str, float]) -> None:
         self._recorded.add((row, values))

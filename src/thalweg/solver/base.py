@@ -19,6 +19,15 @@ class Point(NamedTuple):
     jac: Vector
 
 
+class Passed(NamedTuple):
+    """Steps that a solver took on its way, with one evaluation each: a column for each figure."""
+
+    fun: Vector
+    grad_norm: Vector
+    lr: Vector
+    terms: dict[str, Vector]
+
+
 class Solver(Resumable, ABC):
     """A method at a point, which a driver asks for a `verdict` and a `step` in turn. If it leaves
     either unfinished, the point stays one that was accepted.
@@ -32,11 +41,10 @@ class Solver(Resumable, ABC):
     grad_norm: float
     lr: float = math.nan
     """The rate, or the length along the search direction, of the step just taken."""
-    has_rate = True
-
-    @property
-    def can_be_saved(self) -> bool:
-        return True
+    has_rate = can_be_saved = True
+    takes_many = False
+    """Whether a `step` may be many. It then leaves all but the last in `passed`."""
+    passed: Passed | None = None
 
     @property
     def replaced_rate(self) -> Hyper | None:

@@ -26,28 +26,25 @@ from thalweg.solver.stationarity import Stationarity
 
 class _Projecting(Formula):
     """The update leaves the last point and its average whole, in case the next one is bad. It
-    also projects, writes the copy that the objective gets, and measures the step. If it `copies`,
-    the pass that measures a gradient keeps it too, since the objective may reuse its array."""
+    also projects, writes the copy that the objective gets, and measures the step."""
 
-    def __init__(self, engine: Engine, dtype: str, box: Box | None, copies: bool) -> None:
+    def __init__(self, engine: Engine, dtype: str, box: Box | None) -> None:
         super().__init__(engine.rule, engine.coefficients.names, dtype)
-        self._box, self._copies = box, copies
+        self._box = box
         self.sides = (
             {".lower": box.lower, ".upper": box.upper} if box and not box.is_uniform else {}
         )
-        names = ".next", ".copy", ".next_average", ".kept_g", *self.sides
+        names = ".next", ".copy", ".next_average", *self.sides
         self.columns += [Column(name, dtype) for name in names]
 
     def _sides(self, tracer: Tracer) -> tuple[Real, Real]:
         source = tracer.setting if self._box and self._box.is_uniform else tracer.load
         return source(".lower"), source(".upper")
 
-    def _trace_measure(
-        self, tracer: Tracer, more_peaks: Any = (), stores: Mapping[str, Real] = {}
-    ) -> Program:
+    def _trace_measure(self, tracer: Tracer, more_peaks: Any = ()) -> Program:
         g = tracer.load(".g")
         free = projected(tracer.load(".next"), g, *self._sides(tracer)) if self._box else g
-        return super()._trace_measure(tracer, [free], {".kept_g": g} if self._copies else {})
+        return super()._trace_measure(tracer, [free])
 
     def _trace_outcome(
         self, tracer: Tracer, delta: Real, stores: dict[str, Real]
@@ -78,14 +75,14 @@ class ArrayDescent(Descent):
         sides = dict(zip((".lower", ".upper"), box.at(0), strict=True)) if box else {}
         engine = Engine(rule, sides)
         super().__init__(engine, start, landscape, test, max_steps)
-        formula = _Projecting(engine, self.x.dtype.name, box, not is_tidy)
+        formula = _Projecting(engine, self.x.dtype.name, box)
         self._passes = passes = Group(formula, engine.coefficients, [self.x.size], enlist)
         for name, side in formula.sides.items():
             passes.table.point(name, side)
         engine.groups.append(passes)
         self._cells = passes.table.cells
-        self._x_cell, self._next_cell, self._copy_cell, self._g_cell, self._kept_cell = map(
-            passes.table.cell, (".x", ".next", ".copy", ".g", ".kept_g")
+        self._x_cell, self._next_cell, self._copy_cell, self._g_cell = map(
+            passes.table.cell, (".x", ".next", ".copy", ".g")
         )
         self._next = empty_above_a_gap(self.x)
         self._ahead: tuple[float, float, float] | None = None
@@ -96,7 +93,7 @@ class ArrayDescent(Descent):
         self.take_gradient(start.jac)
 
     def take_gradient(self, jac: Vector) -> None:
-        self.jac, self.grad_norm = self._measure(self.x, jac)
+        self.jac, self.grad_norm = jac, self._measure(self.x, jac)
 
     def step(self) -> Asking[Ending | None]:
         engine, cells = self._engine, self._cells
@@ -118,12 +115,12 @@ class ArrayDescent(Descent):
         if not move < math.inf:
             return self._non_finite(Status.BAD_STEP)
         fun, jac = yield Trial(self._next, copy, math.inf, False)
-        del copy  # so that the gradient can take its memory
+        del copy
         if self.landscape.differences and math.isfinite(fun):
             jac = yield from self.landscape.gradient(self._next, fun)
         if jac is None or not math.isfinite(fun):
             return self._undefined(fun)
-        jac, grad_norm = self._measure(self._next, jac)
+        grad_norm = self._measure(self._next, jac)
         if grad_norm != grad_norm:
             return self._undefined(fun)
 
@@ -166,16 +163,13 @@ class ArrayDescent(Descent):
         # Unless it is ahead, this is the point before, which a verdict may ask for.
         return arrays | ({".next": self._next} if self._ahead or self._unexplained else {})
 
-    def _measure(self, x: Vector, jac: Vector) -> tuple[Vector, float]:
-        """The gradient to keep, and its size once projected, or NaN unless all of it is finite."""
+    def _measure(self, x: Vector, jac: Vector) -> float:
+        """The size of the gradient once projected, or NaN unless all of it is finite."""
         cells, passes = self._cells, self._passes
-        kept = jac if self._is_tidy else np.empty_like(jac)
         cells[self._next_cell], cells[self._g_cell] = address(x), address(jac)
-        cells[self._kept_cell] = place = address(kept)
         passes.measure.run()
-        cells[self._g_cell] = place
         totals, slot = passes.measure.totals, passes.largest_slot
-        return kept, totals[slot + 1] if totals[slot] < math.inf else math.nan
+        return totals[slot + 1] if totals[slot] < math.inf else math.nan
 
     def _last_move(self) -> Vector:
         return np.asarray(self._next - self.x)

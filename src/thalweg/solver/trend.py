@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
+from thalweg.kernels.memory import Vector
 from thalweg.snapshot import Keys, Resumable, Snapshot
 from thalweg.solver.endings import Remark
 
@@ -49,6 +50,15 @@ class Trend(Resumable):
             window = [self._first_fun, fun, self._least_gradient, self._promised]
             self._closed = [*self._closed[-2:], window]
             self._open(fun)
+
+    def extend(self, funs: Vector, grad_norms: Vector, predicted_changes: Vector) -> None:
+        done = 0
+        while done < len(funs):
+            end = min(done + self._window_end - self.steps, len(funs))
+            self.steps += end - done - 1
+            least, change = grad_norms[done:end].min(), predicted_changes[done:end].sum()
+            self.add(float(funs[end - 1]), float(least), float(change))
+            done = end
 
     def snapshot(self) -> Snapshot:
         return super().snapshot() | {"closed": self._closed}

@@ -1,7 +1,6 @@
 """The stages of a run of `minimize`, over a loss that JAX compiles."""
 
 import math
-from collections import deque
 from collections.abc import Mapping
 from time import perf_counter
 from typing import Any, ClassVar
@@ -11,7 +10,18 @@ import numpy as np
 
 from thalweg.asking import Asking
 from thalweg.backends.base import Backend
-from thalweg.backends.jax.chunks import MOST_STEPS, Chunk, Fault, Orders
+from thalweg.backends.jax.chunks import (
+    FUN,
+    GRAD_NORM,
+    MOST_STEPS,
+    MOVE,
+    PROMISE,
+    RATE,
+    TERMS,
+    Chunk,
+    Fault,
+    Orders,
+)
 from thalweg.backends.jax.flat import named_leaves
 from thalweg.backends.jax.loss import Loss
 from thalweg.box import make_box
@@ -23,7 +33,7 @@ from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.quasi_newton.space import Space
 from thalweg.rules import Rule
 from thalweg.snapshot import Keys, Snapshot, fill
-from thalweg.solver.base import Point
+from thalweg.solver.base import Passed, Point
 from thalweg.solver.descent import Descent
 from thalweg.solver.endings import Ending, Status
 from thalweg.solver.landscape import Landscape
@@ -82,8 +92,9 @@ class Stages(Backend):
 
 
 class Chunked(Descent):
-    """Hands the loop the recorded steps one by one. The point is that of the last of them, so no
-    chunk goes past a step at which the run needs to see it."""
+    """Each step is a whole chunk, which goes past no point that the run needs to see."""
+
+    takes_many = True
 
     def __init__(
         self,
@@ -97,7 +108,6 @@ class Chunked(Descent):
         super().__init__(Engine(chunk.rule), start, objective.landscape, test, max_steps)
         self._objective = objective
         self._run, self._chunk, self._state = run, chunk, chunk.init(start.x)
-        self._records: deque[list[float]] = deque()
         self._pace, self._x = 1, start.x
         self.take_gradient(start.jac)
 
@@ -108,10 +118,6 @@ class Chunked(Descent):
     @property
     def jac(self) -> Vector:  # type: ignore[override]
         return np.asarray(self._g)
-
-    @property
-    def can_be_saved(self) -> bool:
-        return not self._records
 
     def snapshot(self) -> Snapshot:
         return super().snapshot() | {"x": self._x, "jac": self._g, "rule": self._state}
@@ -135,15 +141,16 @@ class Chunked(Descent):
 
     def step(self) -> Asking[Ending | None]:
         yield from ()  # a chunk makes its own evaluations
-        if not self._records:
-            self._run_ahead()
-        fault, fun, grad_norm, move, promise, rate, *terms = self._records.popleft()
+        records = self._run_ahead()
+        if len(records) > 1:
+            self._pass_over(records[:-1])
+        fault, fun, grad_norm, move, promise, rate, *terms = records[-1].tolist()
         self._engine.coefficients["lr"] = rate
         if fault in (Fault.OVERFLOW, Fault.UNBOUNDED):
             return self._non_finite(
                 Status.HUGE_GRADIENT if fault == Fault.OVERFLOW else Status.BAD_STEP
             )
-        self._objective.count(fun)
+        self._objective.count([fun])
         if fault:
             return self._undefined(fun)
         self._engine.steps += 1
@@ -154,7 +161,7 @@ class Chunked(Descent):
 
     def verdict(self) -> Asking[Ending | None]:
         # One batch cannot show that a point is a minimum.
-        if self._records or (self._run.is_sampled and self._test.gtol is None):
+        if self._run.is_sampled and self._test.gtol is None:
             return None
         return (yield from super().verdict())
 
@@ -165,7 +172,20 @@ class Chunked(Descent):
     def _last_move(self) -> Vector:
         return self.jac
 
-    def _run_ahead(self) -> None:
+    def _pass_over(self, records: Any) -> None:
+        """Take in steps at none of which the run could have ended."""
+        count, (funs, grad_norms, rates) = len(records), records[:, [FUN, GRAD_NORM, RATE]].T
+        self._trend.extend(funs, grad_norms, records[:, PROMISE])
+        moved = np.flatnonzero(records[:, MOVE])
+        self._still = count - 1 - int(moved[-1]) if len(moved) else self._still + count
+        _, self.fun, self.grad_norm, _, _, self.lr, *terms = records[-1].tolist()
+        self._engine.steps += count
+        self._run.step, self._run.last_terms, self._level = self._run.step + count, terms, 0
+        self._objective.count(funs)
+        named = dict(zip(self._run.terms(), records[:, TERMS:].T, strict=True))
+        self.passed = Passed(funs, grad_norms, rates, named)
+
+    def _run_ahead(self) -> Any:
         run, objective, engine, test = self._run, self._objective, self._engine, self._test
         started, steps = perf_counter(), engine.steps
         if started >= objective.deadline:
@@ -183,9 +203,9 @@ class Chunked(Descent):
         self._x, self._g, self._state, records = self._chunk.run(
             self._x, self._g, self._state, run.step, run.sides, orders
         )
-        self._records.extend(records)
         seconds = min(_SECONDS, objective.deadline - perf_counter())
         self._pace = int(clip(len(records) * seconds / (perf_counter() - started), 1, MOST_STEPS))
+        return records
 
 
 def _on_host(leaf: Any) -> Vector:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from jax import Array
 
 from thalweg.backends.jax.elementwise import Elementwise, square, stored, wide
 from thalweg.ops import Real
+from thalweg.optimizer import decision
 from thalweg.optimizer.nonfinite import MAX_SKIPS_IN_A_ROW, Skips
 from thalweg.rules import Rule
 from thalweg.rules.options import TINY, clip_factor_of_squares, toward, weigh_newest
@@ -191,6 +191,10 @@ class FirstOrder:
         )
         return new._replace(average=average, average_total=total.astype(float))
 
+    def limit(self, dtype: Any) -> float:
+        kinds = dtype, self.rule.state_dtype, *self.dtypes.values()
+        return decision.limit(all(jnp.finfo(k).bits == 64 for k in kinds if k is not None))
+
     def _state_dtypes(self, dtype: Any) -> dict[str, Any]:
         """What is computed from the square of a complex gradient is real."""
         formula, real = self._formula, jnp.finfo(wide(dtype)).dtype
@@ -224,16 +228,12 @@ class FirstOrder:
     def _admits(self, grads: Mapping[int, Array], clip: Real) -> Array | None:
         if self.rule.nonfinite == "allow":
             return None
-        is_narrow = any(
-            jnp.dtype(k).itemsize < 8 for k in (self.rule.state_dtype, *self.dtypes.values()) if k
-        )
 
         def overflows(g: Array) -> Array:
             """Zero, or NaN. XLA sums faster than it compares."""
             g = g.astype(wide(g.dtype))
-            most = float(jnp.finfo(g.dtype).max)
-            limit = math.sqrt(jnp.finfo(jnp.float32).max if is_narrow else most)
-            stretched = g * jnp.asarray(clip * (most / limit), g.real.dtype)
+            stretch = float(jnp.finfo(g.dtype).max) / self.limit(g.dtype)
+            stretched = g * jnp.asarray(clip * stretch, g.real.dtype)
             return stretched - stretched
 
         large, small = [], dict[Any, list[Array]]()
@@ -251,7 +251,7 @@ class FirstOrder:
     def _unless_refused(
         self, admitted: Array, updates: Tree, new: RuleState, old: RuleState
     ) -> tuple[Tree, RuleState]:
-        in_a_row = jnp.where(admitted, 0, old.skipped_in_a_row + 1)
+        total, in_a_row = decision.counted(old.skipped, old.skipped_in_a_row, admitted, ~admitted)
         patience = 1 if self.rule.nonfinite == "raise" else MAX_SKIPS_IN_A_ROW
         nothing = jnp.where(in_a_row < patience, 0, jnp.nan)  # traced code cannot raise
         updates = jax.tree.map(lambda u: jnp.where(admitted, u, nothing.astype(u.dtype)), updates)
@@ -259,7 +259,7 @@ class FirstOrder:
         new = jax.tree.map(lambda a, b: jnp.where(admitted, a, b), *rest)._replace(
             moments=new.moments
         )
-        return updates, new._replace(skipped=old.skipped + ~admitted, skipped_in_a_row=in_a_row)
+        return updates, new._replace(skipped=total, skipped_in_a_row=in_a_row)
 
 
 def _map(function: Any, first: Tree, second: Tree) -> Tree:

@@ -53,6 +53,9 @@ class TensorHome(Home):
         self._rows = self._history.unbind()
         return self._history, list(map(self.address, self._rows))
 
+    def sample(self, history: Tensor, rows: Any, stride: int) -> Any:
+        return np.array([self._flat.to_host(history[k])[::stride].copy() for k in rows])
+
     def to_give_away(self, trial: Tensor) -> Tensor:
         return trial  # which is only copied into the parameters
 

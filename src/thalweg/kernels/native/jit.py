@@ -44,6 +44,12 @@ class Host(NamedTuple):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def vector_bits(self) -> int:
+        """AMD's Zen 5 divides 512 bits as fast as 256. Earlier designs, and Intel's, do not."""
+        is_late_zen = self.processor.startswith("znver") and self.processor >= "znver5"
+        return 512 if is_late_zen and "+avx512f" in self.features else 256
+
 
 @functools.cache
 def host() -> Host:
@@ -76,12 +82,14 @@ def kernel(program: Program, flush: bool = False) -> dict[str, int]:
     """
     with LOADING:
         if (program, flush) not in _kernels:
-            name, exports = key(repr((program, flush))), ("prepare", "loop")
+            name, exports = key(repr((program, flush, host().vector_bits))), ("prepare", "loop")
             code = cached = cache.read(cache.folder(), name)
             if code is None:
                 from thalweg.kernels.native.lower import lower
 
-                code = compile_text(lower(program, flush and host().is_x86), name, exports)
+                code = compile_text(
+                    lower(program, flush and host().is_x86, host().vector_bits), name, exports
+                )
             _kernels[program, flush] = link(code, name, exports)
             if cached is None:  # only now, so that no later process gets code that does not link
                 with contextlib.suppress(OSError):

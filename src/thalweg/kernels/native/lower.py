@@ -7,7 +7,7 @@ The module has two functions:
     loop(addresses, at, packed_at, count, shared, totals)
         runs the rest on `count` elements, and folds its sums and peaks into `totals`.
 
-The loop is written in vectors of a fixed width, not left to an auto-vectoriser. So every rule
+The loop is written in vectors, not left to an auto-vectoriser. So every rule
 vectorises, and sums are taken in the same order on every machine. No operation is fused or
 reordered.
 """
@@ -33,20 +33,21 @@ _ELEMENTS = {
     "int8": ir.IntType(8),
 }
 _BITS = {"float32": 32, "float64": 64}
-_VECTOR_BITS = 256
+_SUMMING_BITS = 256
+"""The width of a loop that takes sums, whose order it decides."""
 _FLUSH_TO_ZERO = 0x8000
 _LINE, _AHEAD = 64, 2048  # bytes
 _ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "%": "frem", "neg": "fneg"}
 _ON_WORDS = {"word+": "add", "word*": "mul", "word&": "and_", "word^": "xor", "word>>": "ashr"}
 
 
-def lower(program: Program, flush: bool) -> str:
+def lower(program: Program, flush: bool, vector_bits: int) -> str:
     """The LLVM text of a program. `flush` is for x86: the loop rounds subnormal results to zero."""
     module = ir.Module()
     _prepare(_function(module, "prepare", [_POINTER] * 3), program)
     build = _function(module, "loop", [_POINTER, _I64, _I64, _I64, _POINTER, _POINTER])
     with _flushing(build) if flush else contextlib.nullcontext():
-        _Loop(build, program)
+        _Loop(build, program, _SUMMING_BITS if program.sums else vector_bits)
     build.ret_void()
     return str(module)
 
@@ -176,7 +177,7 @@ def _prepare(build: Any, program: Program) -> None:
 class _Loop:
     """Writes `loop`: whole vectors first, then the elements that are left, one at a time."""
 
-    def __init__(self, build: Any, program: Program) -> None:
+    def __init__(self, build: Any, program: Program, vector_bits: int) -> None:
         self.build, self.program = build, program
         self.float = _ELEMENTS[program.dtype]
         addresses, at, packed_at, count, shared, totals = build.function.args
@@ -197,7 +198,7 @@ class _Loop:
         # Several vectors at a time hide the latency of sums, as long as registers last.
         terms = len(program.sums) + len(program.peaks)
         copies = 1 if terms > 6 else 2 if terms > 1 or program.stores else 4
-        width = _VECTOR_BITS // _BITS[program.dtype]
+        width = vector_bits // _BITS[program.dtype]
         whole = build.and_(count, _I64(-width * copies))
         folded = self._span(_I64(0), whole, width, copies, None)
         self._add_to(totals, self._span(whole, count, 1, 1, folded))

@@ -20,6 +20,8 @@ DECIDED = (".clip", ".share", ".go", ".is_mean", ".checks", "max_grad_norm", "av
 GIVEN = (*DECIDED[3:], "load", "squares", "tiny squares", "scale")
 OUTCOME = ("total", "clip", "share", "admits")
 """The settings and the carried numbers of the program that `decide` runs."""
+TALLY = ("total", "in_a_row", "alarms")
+"""The steps skipped, those in a row, and those at which the row was too long."""
 
 _HEAD, _GO, _DECIDED = tl.constexpr(HEAD), tl.constexpr(2), tl.constexpr(len(DECIDED))
 
@@ -127,14 +129,13 @@ def decide(
     tally: tl.tensor,
     scale: tl.tensor,
     overflowed: tl.tensor,
-    PATIENCE: tl.constexpr,
     GROUPS: tl.constexpr,
     DECISION: tl.constexpr,
+    COUNTING: tl.constexpr,
 ) -> None:
     """One program for all groups, which sets their first settings and clears `loads`.
 
-    `totals` has the weight of each average. `tally` counts the steps skipped, those in a row, and
-    those at which that was `PATIENCE` or more. `scale` and `overflowed` are a `GradScaler`'s.
+    `totals` has the weight of each average. `scale` and `overflowed` are a `GradScaler`'s.
     """
     squares = tl.zeros([BLOCK], tl.float64)
     tiny_squares = tl.zeros([BLOCK], tl.float64)
@@ -162,17 +163,18 @@ def decide(
     is_sound = tl.min(tl.where(is_group, values[DECISION.results[3]], 1), 0) != 0
     is_scaled_well = tl.load(overflowed) == 0
     go, is_skipped = is_sound & is_scaled_well, is_scaled_well & (is_sound == 0)
-    skips, in_a_row, alarms = tl.load(tally), tl.load(tally + 1), tl.load(tally + 2)
-    in_a_row = tl.where(go, 0, in_a_row + is_skipped.to(tl.int64))
+    counts = (go.to(tl.float64), is_skipped.to(tl.float64))
+    for slot in tl.static_range(3):
+        counts = counts + (tl.load(tally + slot).to(tl.float64),)
+    counts = evaluate(counts, COUNTING)
     tl.debug_barrier()  # every thread has read what one of them now overwrites
     tl.store(own, values[DECISION.results[1]], is_group)
     tl.store(own + 1, tl.where(go, values[DECISION.results[2]], 0), is_group)
     tl.store(own + _GO, go.to(tl.float64), is_group)
     tl.store(totals + group, tl.where(go, values[DECISION.results[0]], total), is_group)
     tl.store(loads + group, 0, is_group)
-    tl.store(tally, skips + is_skipped.to(tl.int64))
-    tl.store(tally + 1, in_a_row)
-    tl.store(tally + 2, alarms + (is_skipped & (in_a_row >= PATIENCE)).to(tl.int64))
+    for slot in tl.static_range(3):
+        tl.store(tally + slot, counts[COUNTING.results[slot]].to(tl.int64))
 
 
 @triton.jit(do_not_specialize=["rows", "settings"])

@@ -16,6 +16,7 @@ from thalweg.backends.torch.steps.plan import Plan, Scaling
 from thalweg.backends.torch.steps.transfers import Mirror, Watch, is_capturing
 from thalweg.kernels.triton import listing, passes
 from thalweg.ops import where
+from thalweg.optimizer.decision import counted, is_bearable
 from thalweg.optimizer.nonfinite import MAX_SKIPS_IN_A_ROW, Skips
 from thalweg.program.trace import Tracer
 from thalweg.rules.options import TINY, clip_factor_of_squares, weigh_newest
@@ -156,7 +157,7 @@ class DevicePlan(Plan[DeviceLane]):
         passes.decide[(1,)](
             *(self._mirror.tensor, width, groups, partials, len(partials), loads),
             *(self._totals, self._tally.tensor, scale, overflowed),
-            *(MAX_SKIPS_IN_A_ROW, 1 << (groups - 1).bit_length(), _decision()),
+            *(1 << (groups - 1).bit_length(), _decision(), _counting()),
             **LAUNCH,
         )
 
@@ -176,6 +177,15 @@ def _on(device: torch.device) -> Any:
 
 
 @functools.cache
+def _counting() -> listing.Listing:
+    t = Tracer("float64", (), ("is_taken", "is_skipped"), passes.TALLY)
+    total, in_a_row, alarms = map(t.carried, passes.TALLY)
+    total, in_a_row = counted(total, in_a_row, t.setting("is_taken"), t.setting("is_skipped"))
+    tally = total, in_a_row, alarms + (t.setting("is_skipped") & (in_a_row >= MAX_SKIPS_IN_A_ROW))
+    return listing.once(t.program(carries=dict(zip(passes.TALLY, tally, strict=True))))
+
+
+@functools.cache
 def _decision() -> listing.Listing:
     t = Tracer("float64", (), passes.GIVEN, passes.OUTCOME)
     is_mean, checks, most, decay, load, squares, tiny_squares, scale = map(t.setting, passes.GIVEN)
@@ -183,5 +193,5 @@ def _decision() -> listing.Listing:
     clip = where(most < math.inf, factor, 1) / scale
     weights = zip(*(weigh_newest(t.carried("total"), d) for d in (None, decay)), strict=True)
     total, share = (where(is_mean, *pair) for pair in weights)
-    outcome = total, clip, share, ~checks | (load * clip <= 1)
+    outcome = total, clip, share, ~checks | is_bearable(load, clip)
     return listing.once(t.program(carries=dict(zip(passes.OUTCOME, outcome, strict=True))))

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,10 +13,9 @@ from thalweg.backends.torch.steps.table_lane import KernelLane
 from thalweg.backends.torch.steps.tensor_lane import DifferentiableLane, TensorLane
 from thalweg.backends.torch.steps.transfers import is_capturing
 from thalweg.backends.torch.tensors import has_own_memory, local, reals
+from thalweg.ops import larger
+from thalweg.optimizer.decision import clip_and_admit, limit
 from thalweg.optimizer.nonfinite import Skips, describe
-from thalweg.rules.options import clip_factor, norm_unit, weigh_newest
-
-_SINGLE_LIMIT = math.sqrt(np.finfo(np.float32).max)
 
 
 class HostPlan(Plan[KernelLane | TensorLane]):
@@ -31,11 +29,8 @@ class HostPlan(Plan[KernelLane | TensorLane]):
             self._refuse(skips, f"at step {self.tunings[0].group[STEPS]}, {self._cause()}")
             return False
         for tuning in self._averaged:
-            group, coefficients = tuning.group, tuning.coefficients
-            decay = None if tuning.rule.average == "mean" else coefficients["average"]
-            group[AVERAGE_TOTAL], coefficients[".share"] = weigh_newest(
-                float(group[AVERAGE_TOTAL]), decay
-            )
+            group = tuning.group
+            group[AVERAGE_TOTAL] = tuning.coefficients.weigh_newest(float(group[AVERAGE_TOTAL]))
         for lane in self.lanes:
             lane.update()
         skips.in_a_row = 0
@@ -63,21 +58,10 @@ class HostPlan(Plan[KernelLane | TensorLane]):
             return True
         if not (self._clipped or self._checked):
             return True
-        squares, largest, *loads = self._read()
-        if (unit := norm_unit(largest, _SINGLE_LIMIT)) != 1:
-            squares = self._read(unit)[0]
-        for tuning in self._clipped:
-            coefficients = tuning.coefficients
-            coefficients[".clip"] = clip_factor(
-                math.sqrt(squares), coefficients["max_grad_norm"] * unit
-            )
-        return all(
-            load * tuning.coefficients[".clip"] <= 1
-            for tuning, load in zip(self.tunings, loads, strict=True)
-            if tuning in self._checked
-        )
+        groups = [tuning.coefficients for tuning in self.tunings]
+        return clip_and_admit(groups, self._read, limit(is_double=False))
 
-    def _read(self, unit: float = 1.0) -> list[float]:
+    def _read(self, unit: float) -> list[float]:
         """Over all ranks: the sum of squares and the largest element of what is clipped, and for
         each group, its largest element as a share of the most that it can take."""
         total = [0.0] * (2 + len(self.tunings))
@@ -86,13 +70,13 @@ class HostPlan(Plan[KernelLane | TensorLane]):
             lane.tuning.coefficients[".norm_unit"] = unit
             (squares, largest), part = lane.measure(), parts.get(lane.kind.spread, total)
             if lane.tuning in self._clipped:
-                part[0], part[1] = part[0] + squares, _larger(part[1], largest)
+                part[0], part[1] = part[0] + squares, larger(part[1], largest)
             slot = 2 + self.tunings.index(lane.tuning)
-            part[slot] = _larger(part[slot], largest / lane.limit)
+            part[slot] = larger(part[slot], largest / lane.limit)
         for spread, part in parts.items():
             own = torch.tensor(part, dtype=torch.float64, device=self._device)
             squares, *peaks = combined(own, 1, spread).tolist()
-            total = [total[0] + squares, *map(_larger, total[1:], peaks)]
+            total = [total[0] + squares, *map(larger, total[1:], peaks)]
         return total
 
     def _cause(self) -> str:
@@ -104,10 +88,6 @@ class HostPlan(Plan[KernelLane | TensorLane]):
                     name = name_of(lane.tuning.group, param)
                     cause, worst = describe(f"the gradient of {name}", size), size / lane.limit
         return cause
-
-
-def _larger(a: float, b: float) -> float:
-    return a if a >= b or a != a else b
 
 
 def _largest(grad: Tensor | None) -> float:
