@@ -53,9 +53,10 @@ def test_a_resumed_run_is_the_unbroken_one(name, tmp_path):
 
 
 def test_a_signal_waits_for_the_end_of_a_chunk(tmp_path, monkeypatch):
-    def took(self, *record, real=Chunked._took):
-        real(self, *record)
-        if self._trend.steps == 20:
+    def pass_over(self, records, real=Chunked._pass_over):
+        before = self._trend.steps
+        real(self, records)
+        if before < 20 <= self._trend.steps + 1:
             signal.raise_signal(signal.SIGALRM)
 
     def alarmed(*_):
@@ -63,7 +64,7 @@ def test_a_signal_waits_for_the_end_of_a_chunk(tmp_path, monkeypatch):
 
     given = {"method": "adam", "has_aux": True, "max_steps": 100}
     unbroken, before = twx.minimize(loss, START, **given), signal.signal(signal.SIGALRM, alarmed)
-    monkeypatch.setattr(Chunked, "_took", took)
+    monkeypatch.setattr(Chunked, "_pass_over", pass_over)
     with pytest.raises(Fault) as raised:
         twx.minimize(loss, START, **given, checkpoint=tmp_path / "run")
     signal.signal(signal.SIGALRM, before)

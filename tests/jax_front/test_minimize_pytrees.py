@@ -39,7 +39,7 @@ RUNS = {
     "in a box": (rosenbrock, {"bounds": (-2, 0.8)}),
     "stages": (
         rosenbrock,
-        {"method": [tw.Stage(tw.Adam(0.01), 70), tw.Stage(tw.SGD(1e-4), 9), "bfgs"]},
+        {"method": [tw.Stage(tw.Adam(0.01), 70), tw.Stage(tw.SGD(1e-4), 9), tw.Stage("bfgs", 12)]},
     ),
     "back to Adam": (rosenbrock, {"method": [tw.Stage(tw.LBFGS(), 5), tw.Stage("adam", 20)]}),
     "the default test": (bowl, {"method": tw.SGD(0.02, 0.5)}),
