@@ -18,6 +18,7 @@ LAYERS = [
     "record",
     "problem",
     "solver",
+    "fitting",
     "optimizer probes",
     "quasi_newton",
     "kernels",

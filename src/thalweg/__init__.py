@@ -1,4 +1,4 @@
-"""Gradient optimizers: Adam and its family, learning-rate schedules, and L-BFGS-B."""
+"""Gradient optimizers: Adam and its family, learning-rate schedules, L-BFGS-B and least squares."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from thalweg import ops, schedules
 from thalweg.box import Bounds
 from thalweg.drivers.callbacks import ReduceOnPlateau, Run
+from thalweg.drivers.least_squares import least_squares
 from thalweg.drivers.loop import result_so_far
 from thalweg.drivers.minimize import minimize
 from thalweg.drivers.result import Result
@@ -62,6 +63,7 @@ __all__ = [
     "Stage",
     "check_gradient",
     "get_num_threads",
+    "least_squares",
     "minimize",
     "ops",
     "read_checkpoint",

@@ -34,4 +34,19 @@ class Request(NamedTuple):
     with_gradients: bool = False
 
 
-Asking: TypeAlias = Generator[Trial | Request, Any, Found]
+class ResidualRequest(NamedTuple):
+    """Points, a row each, whose residuals are to be written to the first rows of `out`."""
+
+    points: Any
+    out: Any
+    is_trial: bool = False
+    """Whether it is one point, that the run may move to."""
+
+
+class JacobianRequest(NamedTuple):
+    """It gets the user's Jacobian: an array, a sparse matrix or an operator."""
+
+    x: Any
+
+
+Asking: TypeAlias = Generator[Trial | Request | ResidualRequest | JacobianRequest, Any, Found]

@@ -1,9 +1,21 @@
 """Numbers as users give them."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+Layout: TypeAlias = dict[str, tuple[int, ...]]
+"""The names and shapes of the arrays that make up a flat vector."""
+
+
+def labels(layout: Layout) -> list[str]:
+    """A name for each number, such as "rate" or "w[0, 1]"."""
+    return [
+        name + (str(list(at)) if at else "")
+        for name, shape in layout.items()
+        for at in np.ndindex(shape)
+    ]
 
 
 def as_array(given: Any) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from thalweg.given import Layout
 from thalweg.kernels.memory import Vector
 from thalweg.kernels.native import team
 from thalweg.problem.objective import TOLERABLE, Objective
@@ -43,6 +44,10 @@ class Backend(Resumable):
     def present(self, x: Vector) -> Any:
         """A vector in the shape of x0, as results and callbacks show it."""
         return x
+
+    def layout(self) -> Layout | None:
+        """The variables' names, if they are not those of x0."""
+        return None
 
     def terms(self) -> dict[str, float]:
         """Numbers for the history, of the point that was last evaluated."""

@@ -11,21 +11,22 @@ import numpy as np
 
 from thalweg.asking import Asking
 from thalweg.backends.base import Backend
+from thalweg.drivers import errors
 from thalweg.drivers.callbacks import Run
 from thalweg.drivers.follower import Follower
 from thalweg.drivers.interrupts import Interrupts
 from thalweg.drivers.progress import Progress
 from thalweg.drivers.result import Result
+from thalweg.given import labels
 from thalweg.kernels.memory import Vector
 from thalweg.problem.objective import Exhausted, Objective
+from thalweg.problem.residuals import Residuals
 from thalweg.problem.workers import Workers
 from thalweg.record.history import History, Row
 from thalweg.record.trace_writer import TraceWriter
 from thalweg.solver.base import Passed, Point, Solver
 from thalweg.solver.endings import Ending, Reason, Remark, Status
 from thalweg.solver.landscape import is_usable
-
-_ENDS_A_STAGE_ONLY = (Reason.CONVERGED, Reason.PRECISION, Reason.STALLED)
 
 
 class Limits(NamedTuple):
@@ -43,6 +44,8 @@ class PlannedStage(NamedTuple):
 
     begin: Callable[[Point, float], Solver]
     steps: float
+    hands_over: tuple[Reason, ...] = (Reason.CONVERGED, Reason.PRECISION, Reason.STALLED)
+    """The endings that are only its own, and not the run's."""
 
 
 class _Unstarted(Solver):
@@ -83,6 +86,7 @@ class Loop(Follower):
         trace: TraceWriter | None,
         started: float,
         backend: Backend,
+        error_kind: str | None,
     ) -> None:
         self._objective, self._limits, self._callbacks = objective, limits, callbacks
         self._progress, self._trace, self._started = progress, trace, started
@@ -90,7 +94,7 @@ class Loop(Follower):
         # A method would make a cycle of references, and keep a finished run's vectors alive.
         self._present: Callable[[Vector], Any] = lambda x: shown(shaped(x))
         self._run, self._history = Run(objective, self._present), History()
-        self._backend, self._target = backend, limits.target
+        self._backend, self._target, self._errors = backend, limits.target, error_kind
         self._step = self._stage_start = 0
 
     def run(self, stages: Sequence[PlannedStage]) -> Result:
@@ -125,7 +129,7 @@ class Loop(Follower):
         run = self._run
         while True:
             ending = self._follow(run._solver, self._last_step(stages[run._stage]))
-            hands_over = ending.reason in _ENDS_A_STAGE_ONLY or (
+            hands_over = ending.reason in stages[run._stage].hands_over or (
                 ending.reason is Reason.MAX_STEPS and self._step < self._limits.max_steps
             )
             if not hands_over or run._stage == len(stages) - 1:
@@ -142,13 +146,13 @@ class Loop(Follower):
     def _start(self, stage: PlannedStage) -> Solver:
         objective = self._objective
         x = objective.variables.start
-        fun, jac = objective.evaluate(x, with_differences=False)
+        fun, jac = objective.start_at(x)
         landscape = objective.landscape
         if not math.isfinite(fun):
             return _Unstarted(x, fun, jac, Ending(Status.UNDEFINED_AT_START, {"fun": fun}))
         landscape.start_from(fun)
         try:
-            jac = objective.answer(landscape.gradient(x, fun)) if jac is None else jac
+            jac = objective.first_gradient(x, fun) if jac is None else jac
         except Exhausted as spent:
             ending = Ending(spent.status, self._limits._asdict())
             return _Unstarted(
@@ -222,6 +226,13 @@ class Loop(Follower):
     def _result(self, ending: Ending) -> Result:
         at, objective, reason = self._run._solver, self._objective, ending.reason
         averaged = (extras := at.extras()).get("averaged")
+        success, message = reason.is_success(self._limits.gtol), ending.message
+        found: dict[str, Any] = {}
+        if isinstance(objective, Residuals):
+            with objective.off_the_books():
+                found["residuals"] = objective.at(at.x)
+        if success and self._errors:
+            message += self._add_errors(found)
         return Result(
             x=self._present(at.x),
             fun=at.fun,
@@ -229,14 +240,35 @@ class Loop(Follower):
             grad_norm=at.grad_norm,
             nit=self._step,
             nfev=objective.nfev,
-            njev=objective.njev,
-            success=reason.is_success(self._limits.gtol),
+            njev=objective.njev + objective.differenced,
+            success=success,
             reason=reason,
-            message=ending.message + _about_errors(objective.errors),
+            message=message + _about_errors(objective.errors),
             history=self._history.columns(self._row(at), self._run._recorded),
             averaged=None if averaged is None else self._present(averaged),
-            hess_inv=extras.get("hess_inv"),
+            hess_inv=None if found.get("residuals") is not None else extras.get("hess_inv"),
+            layout=self._backend.layout() or objective.variables.layout,
+            **found,
         )
+
+    def _add_errors(self, found: dict[str, Any]) -> str:
+        """Returns what the message should say of them."""
+        assert self._errors is not None
+        try:
+            matrix, unmeasured = errors.measure(self._errors, self._objective, self._run._solver)
+        except Exhausted:
+            return " The budget left no room to measure the errors."
+        finally:
+            self._backend.leave_at(self._run._solver.position)
+        stderr = np.sqrt(matrix.diagonal()).astype(self._objective.variables.real_dtype)
+        found.update(covariance=matrix, stderr=self._present(stderr), flat=self._run._solver.x)
+        if not unmeasured:
+            return ""
+        names = labels(self._backend.layout() or self._objective.variables.layout)
+        found["unmeasured"] = by_name = {names[i]: cause for i, cause in unmeasured.items()}
+        listed = [f"{name} is {cause}" for name, cause in by_name.items()]
+        more = f", and {len(listed) - 5:,} more" if len(listed) > 5 else ""
+        return f" Some variables have no error: {', '.join(listed[:5])}{more}."
 
 
 def _about_errors(count: int) -> str:
@@ -245,7 +277,7 @@ def _about_errors(count: int) -> str:
 
 
 _USERS_CODE = {
-    f.__code__ for f in (Objective._call, Objective._gradient, Workers.map, Loop._call_back)
+    f.__code__ for f in (Objective._call, Objective._call_jac, Workers.map, Loop._call_back)
 }
 
 

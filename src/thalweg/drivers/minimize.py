@@ -9,8 +9,8 @@ from time import perf_counter
 from typing import Any
 
 from thalweg.backends.base import Backend
-from thalweg.box import make_box
 from thalweg.drivers.callbacks import Run
+from thalweg.drivers.errors import checked_errors
 from thalweg.drivers.loop import Limits, Loop
 from thalweg.drivers.progress import Progress
 from thalweg.drivers.result import Result
@@ -40,6 +40,7 @@ def minimize(
     jac: Any = None,
     args: Any = (),
     bounds: Any = None,
+    errors: str | None = None,
     gtol: float | None = None,
     max_steps: int | None = 15_000,
     max_evals: int | None = None,
@@ -56,8 +57,8 @@ def minimize(
     Parameters
     ----------
     x0
-        An array of any shape, a list or a number. It is never changed. float32 and complex arrays
-        keep their type; integers become float64.
+        An array of any shape, a list or a number; or a dict of them, whose names `x` and `bounds`
+        then have. It is never changed. float32 and complex arrays keep their type.
     method
         A method such as `LBFGS()` or `Adam(0.01)`, the name of one, or a list of stages.
     jac
@@ -66,6 +67,9 @@ def minimize(
     bounds
         Two numbers for all variables, a `(lower, upper)` pair for each, or `Bounds` (this
         package's or SciPy's). None is no bound. `fun` is never called outside them.
+    errors
+        "likelihood" if `fun` is −log L, or "chi2" if it is χ²: the result then has a `covariance`
+        and a `stderr`, from the curvature at the answer.
     gtol
         Converge when no component of the projected gradient exceeds this. The default is a test
         that does not depend on the units or origins of `fun` and its variables.
@@ -93,6 +97,7 @@ def minimize(
         jac=jac,
         args=args,
         bounds=bounds,
+        errors=errors,
         gtol=gtol,
         max_steps=max_steps,
         max_evals=max_evals,
@@ -125,6 +130,8 @@ def solve(
     trace: FilePath | None = None,
     checkpoint: FilePath | Checkpoint | None = None,
     workers: Any = None,
+    errors: str | None = None,
+    kind: Callable[..., Objective] = Objective,
     least_steps: tuple[Any, Any] = (None, None),
     has_slowed: Callable[[Point, Point], bool] | None = None,
 ) -> Result:
@@ -144,20 +151,27 @@ def solve(
     )
     callbacks = _callbacks(callback)
     bar = Progress(progress, None if limits.max_steps == math.inf else int(limits.max_steps))
-    variables = Variables(x0)
-    box = make_box(bounds, variables.shape, variables.dtype)
+    variables = Variables.of(x0)
+    box = variables.box(bounds)
     if box:
         box.clip(variables.start)
     deadline = started + limits.max_time
     team = None if workers is None else Workers(workers)
-    objective = Objective(
-        fun, jac, args, variables, box, limits.max_evals, deadline, team, least_steps
-    )
+    objective = kind(fun, jac, args, variables, box, limits.max_evals, deadline, team, least_steps)
     objective.trust(backend.is_tidy, backend.tolerable)
     test = Stationarity(objective.landscape, limits.gtol, has_slowed)
     writer = None if trace is None else TraceWriter(trace, describe(method))
     stages = planned(method, objective, test, backend)
-    parts = objective, limits, callbacks, bar, writer, started, backend
+    parts = (
+        objective,
+        limits,
+        callbacks,
+        bar,
+        writer,
+        started,
+        backend,
+        checked_errors(errors, objective),
+    )
     if checkpoint is None and writer is None and team is None:
         return Loop(*parts).run(stages)
     saving = None if checkpoint is None else as_checkpoint(checkpoint)

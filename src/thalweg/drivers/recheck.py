@@ -40,12 +40,12 @@ class Evaluation(NamedTuple):
 
 
 def as_known(objective: Objective, fun: float, jac: Vector) -> Evaluation:
-    return Evaluation(fun, None if objective.landscape.differences else jac)
+    return Evaluation(fun, jac if objective.repeats_gradient else None)
 
 
 def recheck(objective: Objective, x: Vector) -> Evaluation:
     with objective.off_the_books():
-        if not objective.landscape.differences:
+        if objective.repeats_gradient:
             return Evaluation(*objective.evaluate(x))
         points = x.copy(), _neighbour(objective, x)
         return Evaluation(*map(objective.value, points))

@@ -125,7 +125,8 @@ class ResumableLoop(Loop):
         if not (np.isfinite(x).all() and np.isfinite(jac).all()):
             raise ValueError("its point is not finite")
         at = self._begin(stages[run._stage], Point(x, fun, jac))
-        migration.restore(at, saved)
+        with objective.off_the_books(keeps_lessons=True):  # a fit asks for its Jacobian again
+            migration.restore(at, saved)
         if saved["format"] > 1:
             objective.restore(saved["objective"])
         run._solver = at
@@ -158,7 +159,7 @@ class ResumableLoop(Loop):
         not do: if a callback may have chosen another batch since, or there is no gradient."""
         objective = self._objective
         has_room = objective.nfev + 2 <= objective.max_evals and perf_counter() < objective.deadline
-        if has_room and (self._callbacks or objective.landscape.differences) and self._step:
+        if has_room and (self._callbacks or not objective.repeats_gradient) and self._step:
             return {"sighting": tuple(recheck(objective, self._run._solver.x))}
         return {"sighting": None}
 

@@ -6,12 +6,16 @@ from typing import Any
 
 from thalweg.backends.base import Backend
 from thalweg.drivers.loop import PlannedStage
+from thalweg.fitting.losses import LevenbergMarquardt
 from thalweg.problem.objective import Objective
+from thalweg.problem.residuals import Residuals
 from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.rules import RULES, Rule
 from thalweg.settings import COUNT, Settings, by_name, setting
 from thalweg.solver.base import Point, Solver
+from thalweg.solver.endings import Reason
 from thalweg.solver.landscape import Landscape
+from thalweg.solver.marquardt import Marquardt
 from thalweg.solver.quasi_newton import QuasiNewton
 from thalweg.solver.stationarity import Stationarity
 from thalweg.storage.file import described
@@ -39,7 +43,7 @@ class Stage(Settings):
     steps: int | None = setting(COUNT.or_none, default=None)
 
 
-def stages_of(given: Any) -> list[tuple[Method, int | None]]:
+def stages_of(given: Any) -> list[tuple[Any, int | None]]:
     """Each method, and the most steps that it takes."""
     items = given if isinstance(given, list | tuple) else [given]
     if not items:
@@ -47,7 +51,7 @@ def stages_of(given: Any) -> list[tuple[Method, int | None]]:
     return [
         (item.method, item.steps)
         if isinstance(item, Stage)
-        else (checked_method("method", item), None)
+        else (item if type(item) is LevenbergMarquardt else checked_method("method", item), None)
         for item in items
     ]
 
@@ -68,6 +72,8 @@ def planned(
     given: Any, objective: Objective, test: Stationarity, backend: Backend
 ) -> list[PlannedStage]:
     """Checks every stage, so that no run fails for its last one after hours in its first."""
+    if isinstance(objective, Residuals):
+        return _planned_fit(objective, test, backend)
     found = []
     for method, steps in stages_of(given):
         if isinstance(method, BFGS):
@@ -75,6 +81,26 @@ def planned(
         begin = functools.partial(_begin, method, objective, test, backend)
         found.append(PlannedStage(begin, math.inf if steps is None else steps))
     return found
+
+
+def _planned_fit(objective: Residuals, test: Stationarity, backend: Backend) -> list[PlannedStage]:
+    fitted: list[Marquardt] = []
+
+    def fit(start: Point, _: float) -> Solver:
+        objective.is_fitting = True
+        landscape, machine = objective.landscape, objective.machine
+        fitted.append(Marquardt(start, machine, objective.machine_at, landscape, test.gtol))
+        return fitted[0]
+
+    def settle(start: Point, _: float) -> Solver:
+        objective.is_fitting = False
+        solver = begin_search(LBFGS(), start, objective.landscape, test, backend)
+        if fitted:
+            objective.machine = fitted[0].machine
+            solver.assume_curvatures(fitted[0].curvatures())
+        return solver
+
+    return [PlannedStage(fit, math.inf, (Reason.STALLED,)), PlannedStage(settle, math.inf)]
 
 
 def _begin(

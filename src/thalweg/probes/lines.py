@@ -12,6 +12,7 @@ import numpy as np
 
 from thalweg.asking import Answer, Asking, Request
 from thalweg.kernels.memory import Vector
+from thalweg.probes.falls import parabola
 from thalweg.probes.site import Site
 
 _ATTEMPTS = 9
@@ -188,17 +189,9 @@ def _fit(site: Site, line: Line, step: float, room: list[float]) -> _Fitting:
         if has_both and math.isfinite(at_a) != math.isfinite(at_b):
             room[math.isfinite(at_b)] = 0
         return None
-    u = b / a
-    rise = at_a - site.value
-    half_bend = ((at_b - site.value) / u - rise) / (u - 1)
+    slope, bend = parabola(at_a - site.value, at_b - site.value, b / a)
     is_floor = has_both and min(at_a, at_b) == site.value  # it is level on one side
-    return Parabola(
-        a,
-        0.0 if is_floor else rise - half_bend,
-        2 * half_bend,
-        samples[0],
-        min((at_a, a), (at_b, b)),
-    )
+    return Parabola(a, 0.0 if is_floor else slope, bend, samples[0], min((at_a, a), (at_b, b)))
 
 
 @np.errstate(all="ignore")

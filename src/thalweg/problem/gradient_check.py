@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thalweg.box import make_box
+from thalweg.given import labels
 from thalweg.problem.objective import Objective
-from thalweg.problem.variables import Variables
+from thalweg.problem.variables import NamedVariables, Variables
 from thalweg.settings import NON_NEGATIVE
 
 _SAFETY = 10
@@ -51,8 +51,8 @@ def check_gradient(
     if jac is not True and not callable(jac):
         raise ValueError(f"jac must be True or a function, for there to be a gradient, not {jac!r}")
     rtol = NON_NEGATIVE("rtol", rtol)
-    variables = Variables(x, "x")
-    box = make_box(bounds, variables.shape, variables.dtype)
+    variables = Variables.of(x, "x")
+    box = variables.box(bounds)
     point = box.clip(variables.start) if box else variables.start
     objective = Objective(fun, jac, args, variables, box)
     value, given = objective.evaluate(point)
@@ -82,16 +82,20 @@ def check_gradient(
     wrong = ~(gap <= tolerance)
     worst = int(np.argmax(np.where(wrong, gap, -1)))
 
-    given, estimate = variables.shaped(given), variables.shaped(estimate)
+    is_named = isinstance(variables, NamedVariables)
+    if not is_named:
+        given, estimate = variables.shaped(given), variables.shaped(estimate)
+    assert given is not None
     reals = point.size // given.size
     wrong = wrong.reshape(*variables.shape, reals).any(axis=-1)
     if not wrong.any():
         message = f"The gradient matches finite differences in all {given.size:,} components."
     else:
         at = tuple(int(i) for i in np.unravel_index(worst // reals, variables.shape))
+        name = labels(variables.layout)[worst] if is_named else list(at)
         message = (
             f"The gradient does not match the function in {wrong.sum():,} of {given.size:,} "
-            f"components. The worst is {list(at)}: it is {given[at]:.8g}, and finite differences "
+            f"components. The worst is {name}: it is {given[at]:.8g}, and finite differences "
             f"give {estimate[at]:.8g}."
         )
     return GradientCheck(not wrong.any(), message, given, estimate, wrong)

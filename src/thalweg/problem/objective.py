@@ -10,18 +10,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from thalweg.asking import Answer, Asking, Found, Request, Trial
+from thalweg.asking import Answer, Asking, Found, Trial
 from thalweg.box import Box
 from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
 from thalweg.probes.differences import Differences
+from thalweg.probes.falls import DOUBLE
 from thalweg.problem.variables import Variables
 from thalweg.problem.workers import Call, Workers
 from thalweg.snapshot import Keys, Resumable
 from thalweg.solver.endings import Ending, Reason, Status
-from thalweg.solver.landscape import DOUBLE, Landscape
+from thalweg.solver.landscape import Landscape
 
-_RAISED = object()
+RAISED = object()
+"""What a call gives in place of an error that is tolerated."""
 TOLERABLE: tuple[type[Exception], ...] = (ArithmeticError, np.linalg.LinAlgError)
 
 
@@ -37,6 +39,8 @@ class Objective(Resumable):
     returns a gradient that no later call can change."""
 
     _keys: ClassVar[Keys] = {"errors": "errors", "steps_since_error": "_steps_since_error"}
+    differenced = 0
+    """The Jacobians that finite differences have made."""
     limits_probes = True
     """False where `max_evals` is for one of many calls, none of which might fit a measurement."""
 
@@ -79,6 +83,11 @@ class Objective(Resumable):
         self._is_tidy, self._tolerable = is_tidy, tolerable
 
     @property
+    def repeats_gradient(self) -> bool:
+        """Whether one call at a solver's point gives that solver's gradient, to the bit."""
+        return self.landscape.differences is None
+
+    @property
     def njev(self) -> int:
         return differences.count if (differences := self.landscape.differences) else self._njev
 
@@ -115,6 +124,13 @@ class Objective(Resumable):
             raise self._last_error.pop()
         return ending
 
+    def start_at(self, x: Vector) -> Answer:
+        """The first call of a run. It has no gradient if that takes more calls."""
+        return self.evaluate(x, with_differences=False)
+
+    def first_gradient(self, x: Vector, value: float) -> Vector:
+        return self.answer(self.landscape.gradient(x, value))
+
     def evaluate(self, x: Any, copy: Any = None, with_differences: bool = True) -> Answer:
         """The value and the gradient at a point from which a run starts, so that errors propagate.
         `copy` is a copy of x to give away, if one is at hand."""
@@ -135,30 +151,36 @@ class Objective(Resumable):
         self._number(values[-1])
 
     @contextmanager
-    def off_the_books(self) -> Iterator[None]:
-        """Calls within this are under no budget, and leave no count and no lesson."""
+    def off_the_books(self, keeps_lessons: bool = False) -> Iterator[None]:
+        """Calls within this are under no budget, and leave no count; nor by default a lesson."""
         books = self.nfev, self.njev, self.max_evals, self.deadline, self.errors
         eps, self.max_evals, self.deadline = self.landscape.eps, math.inf, math.inf
         try:
             yield
         finally:
             self.nfev, self.njev, self.max_evals, self.deadline, self.errors = books
-            self.landscape.eps = eps
+            if not keeps_lessons:
+                self.landscape.eps = eps
 
-    def _measure(self, request: Request) -> list[Answer]:
+    def _measure(self, request: Any) -> Any:
         self._tolerated, most = self._tolerable, self.max_evals
         if not self.limits_probes:
             self.max_evals = math.inf
-        elif self.nfev + request.size > most:  # now, and not halfway through
-            raise Exhausted(Status.MAX_EVALS)
+        self._require_budget(request.size)
         try:
             if request.with_gradients:
                 return list(map(self._at_spare, request.points))
             if self._workers is None or self._returns_pair:
                 return [(self._value(point), None) for point in request.points]
-            return self._side_by_side(self._workers, request)
+            results = self._map(self._workers, request.points, request.size)
+            return [(math.nan if r is RAISED else self._number(r), None) for r in results]
         finally:
             self.max_evals = most
+
+    def _require_budget(self, calls: int) -> None:
+        """Now, and not halfway through them."""
+        if self.nfev + calls > self.max_evals:
+            raise Exhausted(Status.MAX_EVALS)
 
     def _evaluate(self, x: Any, copy: Any, ceiling: float) -> Answer:
         """A back end's own vectors go to its function, and come back unchecked."""
@@ -168,7 +190,7 @@ class Objective(Resumable):
             return value, self._gradient(x) if is_wanted else None
         pair, is_own = self._call(copy), type(x) is not np.ndarray
         if type(pair) is not tuple or len(pair) != 2:
-            if pair is _RAISED:
+            if pair is RAISED:
                 return math.nan, x * math.nan if is_own else None
             _require_pair(pair)
         value, *held = pair
@@ -184,19 +206,23 @@ class Objective(Resumable):
 
     def _value(self, copy: Vector) -> float:
         value = self._call(copy)
-        if value is _RAISED:
+        if value is RAISED:
             return math.nan
         return self._number(value[0] if self._returns_pair else value)
 
     def _gradient(self, x: Vector) -> Vector:
         assert self._jac is not None
         try:
-            held = [self._jac(self.variables.shaped(x.copy()), *self._args)]
+            held = [self._call_jac(self._jac, x)]
         except self._tolerated as error:
             self._note(error)
             return np.full_like(x, math.nan)
-        self._njev += 1
         return self._vector(held)
+
+    def _call_jac(self, jac: Callable[..., Any], x: Vector) -> Any:
+        given = jac(self.variables.shaped(x.copy()), *self._args)
+        self._njev += 1
+        return given
 
     def _call(self, copy: Vector) -> Any:
         if self.nfev >= self.max_evals:
@@ -209,20 +235,21 @@ class Objective(Resumable):
             return self._fun(copy if variables.is_flat else variables.shaped(copy), *self._args)
         except self._tolerated as error:
             self._note(error)
-            return _RAISED
+            return RAISED
 
     def _note(self, error: Exception) -> None:
         self.errors, self._steps_since_error, self._last_error = self.errors + 1, 0, [error]
 
-    def _side_by_side(self, workers: Workers, request: Request) -> list[Answer]:
+    def _map(self, workers: Workers, points: Any, count: int) -> list[Any]:
+        """What `_call` would give for each."""
         if perf_counter() >= self.deadline:
             raise Exhausted(Status.MAX_TIME)
-        self.nfev += request.size
+        self.nfev += count
         call, variables = Call(self._fun, self._args, self._tolerated), self.variables
-        results = workers.map(call, map(variables.shaped, request.points), variables.start.nbytes)
+        results = workers.map(call, map(variables.shaped, points), variables.start.nbytes)
         for error in (result for result in results if isinstance(result, Exception)):
             self._note(error)
-        return [(math.nan if isinstance(r, Exception) else self._number(r), None) for r in results]
+        return [RAISED if isinstance(result, Exception) else result for result in results]
 
     def _number(self, value: Any) -> float:
         number = float(value) if isinstance(value, float) else self._convert(value)

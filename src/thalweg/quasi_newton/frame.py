@@ -73,7 +73,7 @@ class Model(ctypes.Structure):
 
     _fields_ = [
         *fields("size self_scaling revisits is_known count"),
-        *fields("inverse widths pairs recent rows"),
+        *fields("inverse remote widths pairs recent rows"),
         # With a box: its two sides, and a square matrix to work in.
         *fields("sides columns"),
         *fields("beyond fall", ctypes.c_double),

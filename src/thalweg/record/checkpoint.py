@@ -62,7 +62,7 @@ class CheckpointFile:
         variables = objective.variables
         self._made_for = {
             "function": "thalweg.minimize",
-            "shape": f"{variables.dtype} {variables.shape}",
+            "shape": variables.describe(),
             "box": _describe(objective.landscape.box),
             "gradient": "by finite differences" if objective.landscape.differences else "supplied",
             **made_for,

@@ -10,11 +10,12 @@ import numpy as np
 from thalweg.asking import Asking
 from thalweg.kernels.memory import Vector
 from thalweg.optimizer.engine import Engine
+from thalweg.probes.falls import SINGLE
 from thalweg.schedules import Hyper
 from thalweg.snapshot import Keys, Snapshot
 from thalweg.solver.base import Point, Solver
 from thalweg.solver.endings import Ending, Remark, Status
-from thalweg.solver.landscape import SINGLE, Landscape
+from thalweg.solver.landscape import Landscape
 from thalweg.solver.stationarity import Stationarity
 from thalweg.solver.trend import Trend
 

@@ -48,6 +48,7 @@ class Status(IntEnum):
     ENDLESS = auto()
     WRONG_GRADIENT = auto()
     STILL = auto()
+    DOUBT = auto()
     SMALL_CHANGE = auto()
     UNDEFINED_AT_START = auto()
     NO_GRADIENT_AT_START = auto()
@@ -123,6 +124,7 @@ _CAUSES: dict[Reason, dict[Status, str]] = {
         Status.WRONG_GRADIENT: "The gradient does not match the function: along one line it gives "
         "a slope of {claimed:.3g}, where the function's is {seen:.3g}. thalweg.check_gradient "
         "shows which components are wrong.",
+        Status.DOUBT: "The linear model of the residuals cannot judge this point.",
         Status.STILL: "At a rate of {lr:.3g} the steps no longer change x, though the gradient is "
         "{grad_norm:.2g}. Raise the rate, or let it decay more slowly.",
         Status.SMALL_CHANGE: "The loss changed by less than tolerance_change={change:g}, at a "

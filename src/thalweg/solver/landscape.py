@@ -9,11 +9,11 @@ from thalweg.asking import Answer, Asking, Trial
 from thalweg.box import Box, projected
 from thalweg.kernels.memory import Vector
 from thalweg.probes.differences import Differences
+from thalweg.probes.falls import DOUBLE, SINGLE
 from thalweg.probes.site import Site
 from thalweg.quasi_newton.scales import SAMPLE
 from thalweg.snapshot import Keys, Resumable
 
-DOUBLE, SINGLE = 2.0**-52, 2.0**-23
 _SPLIT_AT_SINGLE = 2.0**29 + 1
 
 
@@ -49,6 +49,10 @@ class Landscape(Resumable):
         spread = value * _SPLIT_AT_SINGLE  # Veltkamp's split leaves the 24 leading bits
         if self._may_be_double and abs(spread - (spread - value) - value) > 0:
             self.eps = DOUBLE
+
+    def stay_single(self) -> None:
+        """For values that are made, in double precision, of numbers in single."""
+        self._may_be_double = False
 
     def start_from(self, value: float) -> None:
         """Take in the value at a start, from which gains are counted."""

@@ -209,6 +209,11 @@ class QuasiNewton(Solver):
         self.space.take_gradient(jac)
         self.grad_norm = self._best_grad_norm = self.space.grad_norm
 
+    def assume_curvatures(self, curvatures: Vector) -> None:
+        """Of each variable, as an earlier stage has measured them."""
+        self._scaling.rescale(curvatures)
+        self.has_scales = True
+
     def replace_rate(self, rate: Hyper) -> None:
         raise ValueError("a quasi-Newton method has no rate to set: a line search sizes its steps")
 

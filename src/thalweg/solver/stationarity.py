@@ -13,6 +13,8 @@ import numpy as np
 
 from thalweg.asking import Asking
 from thalweg.kernels.memory import Vector
+from thalweg.probes import falls
+from thalweg.probes.falls import SINGLE
 from thalweg.probes.lines import first_steps
 from thalweg.probes.roughness import Roughness, mismatch, mixture, roughness
 from thalweg.probes.screen import screen
@@ -22,7 +24,7 @@ from thalweg.quasi_newton.scales import SAMPLE
 from thalweg.snapshot import Keys, Resumable
 from thalweg.solver.base import Point, Solver
 from thalweg.solver.endings import Ending, Remark, Status
-from thalweg.solver.landscape import SINGLE, Landscape
+from thalweg.solver.landscape import Landscape
 
 FEW = 20
 """Variables whose combinations are always probed."""
@@ -67,23 +69,16 @@ class Stationarity(Resumable):
         self._slack = max(slack, 1e-16 if self._has_slowed else 0)
 
     def tolerance(self, value: float, extent: Extent | None = None) -> float:
-        """The largest fall that is not worth having.
-
-        It is a tiny share of the fall so far. But a start far away must not excuse anything, so it
-        is also near the rounding of the value. Nothing can be had below the rounding of x; and at
-        an origin that has none, the way left must be tiny beside the way that x has come.
-        """
+        """The largest fall that is not worth having."""
         landscape, (size, travel) = self._landscape, extent or (self._size_of_x, self._travel)
         eps, gained = landscape.eps, landscape.gain(value)
-        rounding, power = eps * abs(value), 0.6 if eps == SINGLE else 1.0
-        wanted = max(1e-14**power * gained, 1e-6 * rounding)
         is_costly = eps != SINGLE and (self._slack or landscape.differences)
-        slack = self._slack**power * min(gained, size, travel)
-        resolved = max(rounding * (1e4 if is_costly else 16), slack)
-        least = max(16 * eps * eps * size, min(eps * eps * gained, eps * travel))
+        slack = self._slack ** (0.6 if eps == SINGLE else 1.0) * min(gained, size, travel)
+        resolved = max(eps * abs(value) * (1e4 if is_costly else 16), slack)
+        least = falls.unreachable(eps, gained, size, travel)
         if landscape.differences:
             least = max(least, landscape.rounding(value) / 10)
-        return max(min(wanted, resolved), least)
+        return max(falls.negligible(eps, value, gained, resolved), least)
 
     def is_far(self, value: float, fall: float) -> bool:
         """A quick sign that a fall exceeds the `tolerance`, which spares most steps that."""
@@ -106,10 +101,9 @@ class Stationarity(Resumable):
         """
         landscape = self._landscape
         eps, gained = landscape.eps, landscape.gain(value)
-        depth = min((1e2 if eps == SINGLE else 1e8) * eps * gained, self._travel)
-        hidden = eps * (1e4 * eps * self._size_of_x + depth)
-        noise = max(min(landscape.rounding(value), 1e-5 * gained), eps * abs(value))
-        return finding.fall <= hidden + (1e-6 * eps * abs(value) if of_x else 16 * noise)
+        hidden = falls.hidden_by_x(eps, gained, self._size_of_x, self._travel)
+        noise = falls.hidden_by_noise(eps, value, gained, landscape.rounding(value))
+        return finding.fall <= hidden + (1e-6 * eps * abs(value) if of_x else noise)
 
     def is_unresolved(self, at: Solver) -> bool:
         """Whether central differences show no slope beyond their own error."""

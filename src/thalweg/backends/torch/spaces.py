@@ -19,12 +19,11 @@ from thalweg.backends.torch.flat import FlatParameters
 from thalweg.backends.torch.tensors import enlist
 from thalweg.kernels.chain import Loops
 from thalweg.kernels.memory import Vector
-from thalweg.kernels.native.routines.portable import matrix, stand_in, vector
+from thalweg.kernels.native.routines.portable import REMOTE, matrix, stand_in, vector
 from thalweg.quasi_newton import dense
 from thalweg.quasi_newton.frame import BY_G, BY_S, BY_Y, PRODUCTS, State
 from thalweg.quasi_newton.home import Home
 from thalweg.quasi_newton.passes import Passes, VectorKind
-from thalweg.quasi_newton.routines.linear import REMOTE
 
 _known: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 """Tensors and homes by their `id`, which serves as an address."""
@@ -160,7 +159,7 @@ class DeviceDense(dense.Dense):
 
     def _new_inverse(self) -> None:
         self._inverse = self._like.new_empty((self._model.size,) * 2, dtype=torch.float64)
-        self._model.inverse = id(self)
+        self._model.remote = id(self)
 
     def _model_routines(self) -> SimpleNamespace:
         return dense.ROUTINES.interpreted()

@@ -22,7 +22,8 @@ _SEARCHING = tuple(f"quasi_newton.routines.{name}" for name in ("iteration", "de
 _STEPPING = tuple(
     f"kernels.native.routines.{name}" for name in ("sweep", "team", "bind", "bind_tensors", "rows")
 )
-_ROOM = 1 << 18  # bytes, which hold all the routines
+_FITTING = ("fitting.routines.marquardt",)
+_ROOM = 1 << 19  # bytes, which hold all the routines
 _PATIENCE = 60
 """Seconds to wait for another compiler, which may have been suspended, before working beside it."""
 
@@ -77,8 +78,8 @@ def compile_missing(folder: Path, first: str) -> None:
     with contextlib.suppress(OSError):  # a timeout is one, and the lock only spares work
         lock.acquire()
     try:
-        order = _SEARCHING + _STEPPING if first in _SEARCHING else _STEPPING + _SEARCHING
-        for module in order:
+        families = sorted((_SEARCHING, _STEPPING, _FITTING), key=lambda each: first not in each)
+        for module in sum(families, ()):
             _compile(folder, module)
     finally:
         lock.release()

@@ -24,7 +24,14 @@ from thalweg.loading import LOADING
 from thalweg.program.trace import Program
 
 _PACKAGE = Path(__file__).parents[2]
-_SOURCES = "ops.py", "box.py", "program/*.py", "kernels/**/*.py", "quasi_newton/**/*.py"
+_SOURCES: tuple[str, ...] = (
+    "ops.py",
+    "box.py",
+    "program/*.py",
+    "kernels/**/*.py",
+    "quasi_newton/**/*.py",
+)
+_SOURCES += "probes/falls.py", "fitting/frame.py", "fitting/routines/*.py"
 MATH_FUNCTIONS = [
     name + precision
     for name in ("cos", "exp", "exp2", "floor", "fmod", "log", "pow", "sqrt")

@@ -1,14 +1,18 @@
 """Sums over float64 arrays, taken in order, so that NumPy gives the compiled loops' bits."""
 
-import weakref
 from typing import Any
 
 import numpy as np
 
-from thalweg.kernels.native.routines.portable import Routine, each, interpreted_as, matrix, vector
+from thalweg.kernels.native.routines.portable import (
+    each,
+    interpreted_as,
+    matrix,
+    unless_remote,
+    vector,
+)
+from thalweg.ops import maximum
 
-REMOTE: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-"""The owners of matrices that are on a device, by what their models have for an address."""
 _AT_ONCE = 256
 """The longest rows for which NumPy's temporary matrices cost less than a call for each row."""
 
@@ -19,6 +23,15 @@ def dot(a: Any, b: Any) -> Any:
     for i in range(1, len(a)):
         total += a[i] * b[i]
     return total
+
+
+@interpreted_as(lambda v: np.abs(v).max())
+def largest(v: Any) -> Any:
+    """Of the magnitudes, or NaN if any is."""
+    most = 0.0
+    for i in range(len(v)):
+        most = maximum(most, abs(v[i]))
+    return most
 
 
 def scale(out: Any, factor: float, v: Any) -> None:
@@ -48,25 +61,13 @@ def combine(out: Any, weights: Any, rows: Any) -> None:
         add(out, weights[j], rows[j])
 
 
-def _unless_remote(routine: Routine) -> Routine:
-    """A matrix that is not in this memory does the work, by its method of the same name."""
-
-    def dispatch(model: Any, *rest: Any) -> None:
-        if (remote := REMOTE.get(model.inverse)) is None:
-            routine(model, *rest)
-        else:
-            getattr(remote, routine.__name__)(*rest)
-
-    return interpreted_as(dispatch)(routine)
-
-
-@_unless_remote
+@unless_remote
 def multiply(model: Any, v: Any, out: Any) -> None:
     """out ← H v, for the inverse Hessian H of a dense model."""
     combine(out, v, matrix(model.inverse, model.size, model.size))
 
 
-@_unless_remote
+@unless_remote
 def set_diagonal(model: Any, diagonal: Any) -> None:
     """H ← diag(diagonal)."""
     size, flat = model.size, vector(model.inverse, model.size * model.size)
@@ -76,7 +77,7 @@ def set_diagonal(model: Any, diagonal: Any) -> None:
         flat[j * size + j] = diagonal[j]
 
 
-@_unless_remote
+@unless_remote
 def update(model: Any, factor: float, a: Any, b: Any) -> None:
     """H ← factor · H + a bᵀ + b aᵀ."""
     _add_outer(matrix(model.inverse, model.size, model.size), factor, a, b)

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import itertools
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -19,6 +20,9 @@ _ENDLESS = sys.maxsize // 16
 _ALL = (slice(None),)
 _stand_ins = itertools.count(-1, -1)
 _functions: dict[int, Callable[..., Any]] = {}
+
+REMOTE: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""Objects that hold the large arrays of a record, by what it has as its `remote`."""
 
 
 def _pointer(kind: Any) -> Any:
@@ -66,3 +70,15 @@ def stand_in(function: Callable[..., Any]) -> int:
 def interpreted_as(vectorised: Callable[..., Any]) -> Callable[[Routine], Routine]:
     """For a loop that would be too slow in Python: NumPy's way to the same bits."""
     return lambda loop: functools.wraps(loop)(vectorised)  # type: ignore[return-value]
+
+
+def unless_remote(routine: Routine) -> Routine:
+    """For a routine of a record. If that has a `remote`, which only interpreted routines may be
+    given, then that object does the work, by its method of the same name."""
+
+    def dispatch(record: Any, *rest: Any) -> Any:
+        if record.remote:
+            return getattr(REMOTE[record.remote], routine.__name__)(*rest)
+        return routine(record, *rest)
+
+    return interpreted_as(dispatch)(routine)

@@ -1,0 +1,1 @@
+"""The scalar parts of a fit. Each runs compiled, or as plain Python."""
