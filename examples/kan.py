@@ -49,6 +49,10 @@ def squared_error(model, x, y):
     return jnp.mean((model(x) - y) ** 2)
 
 
+def misses(model, x, y):
+    return model(x) - y
+
+
 def train(model, transformation, steps, x, y):
     """The loss at each step."""
 
@@ -76,6 +80,13 @@ def fit_closer(name, evaluations=6000):
     with jax.enable_x64(True):
         model, data, test = problem(np.float64)
         result = twx.minimize(squared_error, model, CLOSER[name], args=data, max_evals=evaluations)
+        return result, float(squared_error(result.x, *test))
+
+
+def fit_by_least_squares(steps=200):
+    with jax.enable_x64(True):
+        model, data, test = problem(np.float64)
+        result = twx.least_squares(misses, model, args=data, max_steps=steps)
         return result, float(squared_error(result.x, *test))
 
 

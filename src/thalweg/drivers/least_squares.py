@@ -1,6 +1,5 @@
 """`least_squares`: a run of Levenberg–Marquardt, and of L-BFGS where that is in doubt."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -78,7 +77,7 @@ def least_squares(
         trace=trace,
         checkpoint=checkpoint,
         workers=workers,
-    )
+    )[0]
 
 
 def fit(
@@ -89,10 +88,14 @@ def fit(
     f_scale: float,
     sparsity: Any,
     **options: Any,
-) -> Result:
-    """`least_squares`, for front ends. The options are those of `solve`."""
+) -> tuple[Result, Residuals]:
+    """`least_squares`, for front ends, with its objective. The options are those of `solve`."""
     is_plain = isinstance(loss, str) and (loss, f_scale) == ("linear", 1)
-    method = _PLAIN if is_plain else LevenbergMarquardt(loss, f_scale)
-    is_strict = options.get("gtol") is not None
-    kind = functools.partial(Residuals, method=method, sparsity=sparsity, is_strict=is_strict)
-    return solve(residuals, x0, (method, _BEHIND), backend, kind=kind, **options)
+    method, made = _PLAIN if is_plain else LevenbergMarquardt(loss, f_scale), []
+
+    def kind(*given: Any) -> Residuals:
+        is_strict = options.get("gtol") is not None
+        made.append(Residuals(*given, method=method, sparsity=sparsity, is_strict=is_strict))
+        return made[0]
+
+    return solve(residuals, x0, (method, _BEHIND), backend, kind=kind, **options), made[0]

@@ -97,7 +97,8 @@ def _planned_fit(objective: Residuals, test: Stationarity, backend: Backend) -> 
         solver = begin_search(LBFGS(), start, objective.landscape, test, backend)
         if fitted:
             objective.machine = fitted[0].machine
-            solver.assume_curvatures(fitted[0].curvatures())
+            if not objective.landscape.differences:  # which measure their own
+                solver.assume_curvatures(fitted[0].curvatures())
         return solver
 
     return [PlannedStage(fit, math.inf, (Reason.STALLED,)), PlannedStage(settle, math.inf)]

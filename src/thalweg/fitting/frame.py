@@ -20,9 +20,11 @@ STEP, CORRECTION, POINT, LOW, HIGH, GOAL, PULL, IMAGE, SPARE = range(11, 20)
 AHEAD, BEHIND, ASKED, SPAN, CENTRAL, FIRST, SECOND, ERROR = range(20, 28)
 """Those of differences. A variable that is `ASKED` for goes `AHEAD`, and then `BEHIND` unless that
 is x. `FIRST` and `SECOND` are the lengths of its two differences."""
-LENGTH, MEASURED_NORM, TOO_SHORT, TOO_LONG, LAST_SECOND, VARIANCE = range(28, 34)
-"""`LENGTH` is how far a variable goes before its column has changed by all of itself."""
-ROWS = 34
+LENGTH, MEASURED_NORM, TOO_SHORT, TOO_LONG, LAST_SECOND, VARIANCE, BEST, BOLD = range(28, 36)
+"""`LENGTH` is how far a variable goes before its column has changed by all of itself. `BEST`
+is the trial that is being corrected. `BOLD` is 2 while a variable tries long steps, and then 1 if
+they agreed with short ones."""
+ROWS = 36
 
 
 class Fit(ctypes.Structure):
@@ -30,23 +32,28 @@ class Fit(ctypes.Structure):
 
     _fields_ = [
         # The numbers of variables and of residuals; the `id` of a model; and the addresses.
-        *fields("size rows remote vectors points answers residuals columns factor damped work"),
+        *fields(
+            "size rows remote vectors points answers residuals best columns factor damped work"
+        ),
         # Settings. J `is_checked` against each step if it rests on the user's word. A fit that
         # `is_strict` is after a gtol, and goes on for as long as it can.
         *fields("has_jacobian is_checked is_strict is_single is_central"),
-        *fields("request count verdict steps jacobians attempts is_replay was_central"),
+        *fields("request count verdict steps jacobians attempts is_replay was_central was_bold"),
         *fields("has_newton is_deficient is_mismatched corrections rejections idle slow"),
-        *fields("eps value first_value trial_value grad_norm fall least_fall", ctypes.c_double),
+        *fields(
+            "eps value first_value trial_value best_value grad_norm fall least_fall",
+            ctypes.c_double,
+        ),
         # `blur` is the error of the residuals as a whole, of which `noise` has been measured.
         *fields("blur noise error leverage last_miss mismatch", ctypes.c_double),
-        *fields("radius damping factored length predicted", ctypes.c_double),
+        *fields("radius damping factored length predicted first_misfit", ctypes.c_double),
     ]
 
 
 STATE = (
     "is_central verdict steps jacobians was_central has_newton is_deficient is_mismatched idle "
     "slow value first_value grad_norm fall least_fall blur noise error leverage mismatch radius "
-    "damping"
+    "damping was_bold"
 )
 """The numbers that carry from one step to the next, by their keys in a checkpoint."""
 
@@ -56,7 +63,7 @@ HEAD = ctypes.sizeof(Fit) // 8
 
 def words_for(size: int, rows: int) -> int:
     """Of a block. `rows` is 0 unless the problem is tiny."""
-    return HEAD + ROWS * size + (6 * size * size + (3 * size + 1) * rows if rows else 0)
+    return HEAD + ROWS * size + (6 * size * size + (3 * size + 2) * rows if rows else 0)
 
 
 def is_tiny(size: int, rows: int) -> bool:

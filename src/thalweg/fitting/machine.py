@@ -27,6 +27,7 @@ _VECTORS = {
     "ahead": frame.AHEAD,
     "behind": frame.BEHIND,
     "error": frame.ERROR,
+    "bold": frame.BOLD,
     "length": frame.LENGTH,
     "measured_norm": frame.MEASURED_NORM,
 }

@@ -32,6 +32,7 @@ class Remote:
     def __init__(self, vectors: Any, residuals: Vector, pattern: Pattern | None) -> None:
         self._v, self.trial, self._pattern = vectors, residuals, pattern
         self._columns: Any = None
+        self._best = residuals
         self.jacobian: Any = None
         REMOTE[id(self)] = self
 
@@ -87,6 +88,9 @@ class Remote:
 
     def keep_trial(self) -> None:
         self.residuals = self.trial
+
+    def swap_trial(self) -> None:
+        self.trial, self._best = self._best, self.trial
 
     def linearise(self) -> None:
         self.model = model = Model.of(self.jacobian)

@@ -20,6 +20,7 @@ from thalweg.jax.aliases import (
     sgd,
 )
 from thalweg.jax.jaxkan import get_adam, get_lbfgs
+from thalweg.jax.least_squares import least_squares
 from thalweg.jax.methods import accepted, averaged, lbfgs, wrap
 from thalweg.jax.minimize import minimize
 
@@ -35,6 +36,7 @@ __all__ = [
     "get_adam",
     "get_lbfgs",
     "lbfgs",
+    "least_squares",
     "lion",
     "minimize",
     "nadam",

@@ -53,9 +53,13 @@ class Residuals(Objective):
         self.method, self._sparsity, self._is_strict = method, sparsity, is_strict
         self._is_robust = method.loss != "linear"
         self._shape: tuple[int, ...] = ()
-        self._tried = self._accepted = np.empty(0), np.empty(0)
-        """Points, each with its residuals."""
+        self._tried = self._earlier = np.empty(0), np.empty(0)
+        """The last two trials, each with its residuals."""
+        self._accepted: tuple[tuple[Vector, Vector], ...] = ()
+        """Those that the last step chose from."""
         self.machine: Machine | None = None
+        self.trials = 1
+        """The calls that were for the start or a step, and not for differences."""
         self.is_fitting = False
         """Whether the stage under way is the machine's."""
 
@@ -66,7 +70,7 @@ class Residuals(Objective):
     def start_at(self, x: Vector) -> Answer:
         self._tolerated = ()
         residuals = self.at(x)
-        self._accepted = self._tried
+        self._accepted = (self._tried,)
         if not (value := self._sum(residuals)) < math.inf:
             _refuse_start(residuals)
         return value, None
@@ -92,24 +96,33 @@ class Residuals(Objective):
 
     def step(self, asking: Asking[Ending | None]) -> Ending | None:
         if (ending := super().step(asking)) is None:
-            self._accepted = self._tried
+            self._accepted = self._tried, self._earlier
             self.differenced += self.is_fitting and self._given_jac is None
         return ending
 
     def at(self, x: Vector) -> Vector:
         """The residuals as the user gave them. They are at hand for the run's point and trial."""
-        for point, residuals in (self._tried, self._accepted):
+        for point, residuals in (self._tried, self._earlier, *self._accepted):
             if point is x or (len(point) and (point == x).all()):
                 return residuals
         self._tried = x.copy(), self._checked(self._call(x.copy())).copy()
         return self._tried[1]
+
+    def jacobian_at(self, x: Vector) -> Any:
+        """Without the loss, once a run has ended. Any calls that it takes are not counted."""
+        self._workers = None  # which have gone
+        with self.off_the_books():
+            machine = self.machine
+            if machine is None or not np.array_equal(machine.vectors[frame.X], x):
+                machine = self.machine_at(x)
+            return self.raw_jacobian(machine, self.at(x))
 
     def raw_jacobian(self, machine: Machine, residuals: Vector) -> Any:
         """A machine's, without the loss."""
         if not self._is_robust:
             return machine.jacobian
         slopes = self.method.slopes(residuals)
-        return _scaled(machine.jacobian, np.divide(1, slopes, where=slopes > 0, out=0 * slopes))
+        return scaled_rows(machine.jacobian, np.divide(1, slopes, where=slopes > 0, out=0 * slopes))
 
     def _measure(self, request: Any) -> Any:
         if type(request) is JacobianRequest:
@@ -122,9 +135,9 @@ class Residuals(Objective):
         if self.variables.real_dtype != _FLOAT64:
             points = points.astype(self.variables.real_dtype)
         if is_trial:
-            point = points[0].copy()
+            point, self.trials = points[0].copy(), self.trials + 1
             out[0] = self._checked(self._call(points[0]))
-            self._tried = point, out[0].copy()
+            self._earlier, self._tried = self._tried, (point, out[0].copy())
         elif self._workers:
             out[: len(points)] = [
                 self._checked(r) for r in self._map(self._workers, points, len(points))
@@ -138,7 +151,7 @@ class Residuals(Objective):
         return None
 
     def _evaluate(self, x: Any, copy: Any, ceiling: float) -> Answer:
-        point = x.copy()
+        point, self.trials = x.copy(), self.trials + 1
         self._tried = point, self._checked(self._call(copy)).copy()
         value = self._sum(self._tried[1])
         return value, self._gradient(
@@ -234,7 +247,7 @@ class Residuals(Objective):
             )
         if hasattr(given, "matvec"):
             given = _as_operator(shape, given.matvec, given.rmatvec)
-        return _scaled(given, self.method.slopes(self.at(x))) if self._is_robust else given
+        return scaled_rows(given, self.method.slopes(self.at(x))) if self._is_robust else given
 
 
 def require_room(rows: int, size: int) -> None:
@@ -268,8 +281,7 @@ def _as_operator(
     return LinearOperator(shape, times, transposed, dtype=float)
 
 
-def _scaled(jacobian: Any, factors: Vector) -> Any:
-    """By rows."""
+def scaled_rows(jacobian: Any, factors: Vector) -> Any:
     if isinstance(jacobian, np.ndarray):
         return jacobian * factors[:, None]
     if hasattr(jacobian, "multiply"):

@@ -77,7 +77,7 @@ class Marquardt(Solver):
         """Of the sum of squares along each variable, by the last Jacobian; 0 if not known."""
         with np.errstate(over="ignore"):
             found = 2 * np.square(self.machine.vectors[NORM])
-        return np.where(found < math.inf, found, 0)
+        return np.where((found < math.inf) & (self.machine.vectors[frame.ERROR] < 1e-2), found, 0)
 
     def advised(self, ending: Ending) -> Ending:
         return ending.adding(Remark.ALLOW_MORE)

@@ -8,6 +8,7 @@ except ModuleNotFoundError as error:
     raise
 
 from thalweg.torch.lbfgs import LBFGS
+from thalweg.torch.least_squares import least_squares
 from thalweg.torch.minimize import minimize
 from thalweg.torch.optimizers import (
     SGD,
@@ -39,6 +40,7 @@ __all__ = [
     "RMSprop",
     "RuleOptimizer",
     "SparseAdam",
+    "least_squares",
     "lr_scheduler",
     "minimize",
     "swa_utils",

@@ -11,6 +11,7 @@ from thalweg.backends.torch.flat import FlatParameters, checked_bounds
 from thalweg.backends.torch.groups import ParamGroup
 from thalweg.drivers.minimize import Callback, solve
 from thalweg.drivers.result import Result
+from thalweg.given import Layout
 from thalweg.quasi_newton import LBFGS
 from thalweg.record.checkpoint import Checkpoint
 from thalweg.storage.file import FilePath
@@ -24,6 +25,7 @@ def minimize(
     method: Any = LBFGS(),  # noqa: B008 (methods are immutable)
     *,
     bounds: Any = None,
+    errors: str | None = None,
     gtol: float | None = None,
     max_steps: int | None = 15_000,
     max_evals: int | None = None,
@@ -47,10 +49,8 @@ def minimize(
     """
     if not callable(loss) or isinstance(loss, torch.nn.Module):
         raise TypeError("loss must be a function of no arguments that returns the loss")
-    groups = _groups(params, bounds)
+    groups = free_groups(params, bounds)
     free = [param for group in groups for param in group["params"]]
-    if not free:
-        raise ValueError("no parameter requires a gradient")
     problem = Closure(FlatParameters(free), Borrowed(process_group).spread)
 
     def refuse_ranks() -> None:
@@ -77,7 +77,7 @@ def minimize(
         return value
 
     refuse_ranks()
-    problem.closure, problem.is_tidy = closure, True
+    problem.closure, problem.is_tidy, problem.names = closure, True, names_of(groups)
     try:
         return solve(
             problem,
@@ -85,7 +85,7 @@ def minimize(
             method,
             problem,
             jac=True,
-            args=(),
+            errors=errors,
             bounds=problem.flat.bounds(groups),
             gtol=gtol,
             max_steps=max_steps,
@@ -106,9 +106,25 @@ def _clear(params: list[Tensor]) -> None:
         param.grad = None
 
 
-def _groups(params: Any, bounds: Any) -> list[ParamGroup]:
+def names_of(groups: list[ParamGroup]) -> Layout:
+    named = {
+        p: name
+        for g in groups
+        for p, name in zip(g["params"], g.get("param_names", ()), strict=False)
+    }
+    params = dict.fromkeys(param for group in groups for param in group["params"])
+    return {
+        named.get(param, f"params[{i}]" if len(params) > 1 else "x"): (*param.shape, 2)
+        if param.is_complex()
+        else tuple(param.shape)
+        for i, param in enumerate(params)
+    }
+
+
+def free_groups(params: Any, bounds: Any) -> list[ParamGroup]:
+    """With only the parameters that require a gradient."""
     if isinstance(params, torch.nn.Module):
-        params = params.parameters()
+        params = params.named_parameters()
     # torch's base class checks the parameters, and knows every way to give them.
     given = [params] if isinstance(params, Tensor) else params
     given = [dict(item) if isinstance(item, dict) else item for item in given]
@@ -116,6 +132,11 @@ def _groups(params: Any, bounds: Any) -> list[ParamGroup]:
     for group in groups:
         if unknown := group.keys() - {"params", "param_names", "bounds"}:
             raise ValueError(f"a group has only params and bounds here, not {min(unknown)}")
+        if "param_names" in group:
+            pairs = zip(group["param_names"], group["params"], strict=True)
+            group["param_names"] = [name for name, param in pairs if param.requires_grad]
         group["params"] = [param for param in group["params"] if param.requires_grad]
         group["bounds"] = checked_bounds(group["bounds"], group["params"])
+    if not any(group["params"] for group in groups):
+        raise ValueError("no parameter requires a gradient")
     return groups

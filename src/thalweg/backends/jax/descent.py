@@ -25,6 +25,7 @@ from thalweg.backends.jax.chunks import (
 from thalweg.backends.jax.flat import named_leaves
 from thalweg.backends.jax.loss import Loss
 from thalweg.box import make_box
+from thalweg.given import Layout
 from thalweg.kernels.memory import Vector
 from thalweg.ops import clip
 from thalweg.optimizer.engine import Engine
@@ -81,6 +82,9 @@ class Stages(Backend):
 
     def present(self, x: Vector) -> Any:
         return self._problem.present(x)
+
+    def layout(self) -> Layout:
+        return self._problem.names()
 
     def made_for(self) -> dict[str, str]:
         return {"function": "thalweg.jax.minimize", "shape": self._problem.layout()}

@@ -11,6 +11,7 @@ from jax import Array
 
 from thalweg.backends.jax.flat import FlatTree, named_leaves
 from thalweg.box import Bounds, joined
+from thalweg.given import Layout
 from thalweg.kernels.memory import Vector
 from thalweg.record.history import COLUMNS
 
@@ -22,11 +23,11 @@ class Parted:
 
     def __init__(self, tree: Tree, test: Callable[[Any], bool]) -> None:
         self._leaves, self._layout = jax.tree.flatten(tree)
-        self._is_chosen = list(map(test, self._leaves))
+        self.is_chosen = list(map(test, self._leaves))
         self.chosen = [leaf for leaf in self._leaves if test(leaf)]
 
     def whole(self, chosen: list[Any]) -> Tree:
-        given, pairs = iter(chosen), zip(self._leaves, self._is_chosen, strict=True)
+        given, pairs = iter(chosen), zip(self._leaves, self.is_chosen, strict=True)
         return self._layout.unflatten(
             [next(given) if is_chosen else leaf for leaf, is_chosen in pairs]
         )
@@ -34,7 +35,7 @@ class Parted:
     def alike(self, prefix: Tree) -> list[Any]:
         """For each chosen leaf, its value in a tree that may stop short of the leaves."""
         whole = jax.tree.broadcast(prefix, self.whole(self.chosen), is_leaf=lambda x: x is None)
-        pairs = zip(self._layout.flatten_up_to(whole), self._is_chosen, strict=True)
+        pairs = zip(self._layout.flatten_up_to(whole), self.is_chosen, strict=True)
         return [leaf for leaf, is_chosen in pairs if is_chosen]
 
 
@@ -47,9 +48,9 @@ class Loss:
         loss: Callable[..., Any],
         params: Tree,
         args: tuple[Any, ...],
-        has_aux: bool,
-        batch: Callable[..., Any] | None,
-        key: Any,
+        has_aux: bool = False,
+        batch: Callable[..., Any] | None = None,
+        key: Any = None,
     ) -> None:
         self._loss, self._has_aux, self.batch = loss, has_aux, batch
         self._graph, fixed = None, None
@@ -88,6 +89,21 @@ class Loss:
 
         (value, terms), grads = jax.value_and_grad(loss, has_aux=True)(self.flat.split(x))
         return value, self.flat.join(grads, is_gradient=True), terms
+
+    def call(self, x: Array, inputs: list[Array]) -> Any:
+        """What the function returns, as it is."""
+        args, fixed, _ = self._inputs.whole(inputs)
+        return self._loss(self._assembled(self.flat.split(x), fixed), *args)
+
+    def names(self) -> Layout:
+        params = self._params
+        return {
+            name or "x": (*jnp.shape(leaf), 2) if jnp.iscomplexobj(leaf) else jnp.shape(leaf)
+            for (name, leaf), is_chosen in zip(
+                named_leaves(params.whole(params.chosen)), params.is_chosen, strict=True
+            )
+            if is_chosen
+        }
 
     def present(self, x: Vector) -> Tree:
         """A vector as the user's kind of parameters."""

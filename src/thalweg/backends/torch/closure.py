@@ -13,8 +13,8 @@ from thalweg.backends.base import Backend
 from thalweg.backends.torch.flat import FlatParameters
 from thalweg.backends.torch.ranks import Spread, gathered
 from thalweg.backends.torch.spaces import DeviceDense, TensorHome
-from thalweg.backends.torch.tensors import dtype_name, enlist, is_distributed
-from thalweg.given import as_array
+from thalweg.backends.torch.tensors import enlist, is_distributed
+from thalweg.given import Layout, as_array
 from thalweg.kernels.memory import Vector
 from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.quasi_newton.dense import revisits_for
@@ -34,6 +34,7 @@ class Closure(Backend):
     """
 
     home = Home(enlist)
+    names: Layout | None = None
     closure: Callable[[], Any]
     loss: Any
     """What the closure last returned."""
@@ -83,8 +84,10 @@ class Closure(Backend):
         self.flat.assign(position)
 
     def made_for(self) -> dict[str, str]:
-        shapes = (f"{dtype_name(param)} {tuple(param.shape)}" for param in self.flat.params)
-        return {"function": "thalweg.torch.minimize", "shape": ", ".join(shapes)}
+        return {"function": "thalweg.torch.minimize", "shape": self.flat.describe()}
+
+    def layout(self) -> Layout | None:
+        return self.names
 
     def _find_ranks(self) -> Any:
         # A parameter does not show that it is replicated, and a fit on one rank alone is common.

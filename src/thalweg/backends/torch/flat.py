@@ -45,6 +45,9 @@ class FlatParameters:
         """Of a whole and of a part."""
         return sum(map(_count, self.params)), self._size
 
+    def describe(self) -> str:
+        return ", ".join(f"{dtype_name(param)} {tuple(param.shape)}" for param in self.params)
+
     def point(self) -> Tensor:
         """A copy of the parameters, as a part."""
         return self._joined([part.detach() for part in self._parts()]).clone()

@@ -13,6 +13,7 @@ from thalweg.fitting.frame import (
     AHEAD,
     ASKED,
     BEHIND,
+    BOLD,
     CENTRAL,
     ERROR,
     FIRST,
@@ -35,7 +36,7 @@ from thalweg.kernels.native.routines.portable import each, matrix, real
 from thalweg.ops import clip, maximum, minimum, sqrt, where
 from thalweg.quasi_newton.routines.linear import dot, largest
 
-_ATTEMPTS, _BLIND_ATTEMPTS = 9, 3
+_ATTEMPTS, _BLIND_ATTEMPTS = 10, 3
 """For one Jacobian; and of those, for a variable that has no effect at all."""
 _BENT = 0.03
 """A second difference of this share of the first shows a step to be too long."""
@@ -45,73 +46,76 @@ def measure_blur(fit: Fit) -> None:
     """Residuals are rounded as the model's values are, for which x's own effect stands."""
     v = matrix(fit.vectors, ROWS, fit.size)
     for i in each(fit.size):
-        v[SPARE, i] = v[NORM, i] * v[X, i]
+        v[SPARE, i] = where(v[ERROR, i] < _BENT * _BENT, v[NORM, i] * v[X, i], 0.0)
     fit.blur = fit.eps * math.sqrt(fit.value + dot(v[SPARE], v[SPARE])) + fit.noise
 
 
-def plan(fit: Fit) -> bool:
-    """Ask for every variable that can move. False if none can."""
+def plan(fit: Fit) -> None:
+    """Ask for every variable that can move."""
     v = matrix(fit.vectors, ROWS, fit.size)
     fit.attempts, fit.was_central = 0, fit.is_central or not fit.jacobians
     measure_blur(fit)
     for i in each(fit.size):
         is_known = (v[NORM, i] > 0) & (v[LENGTH, i] > 0)
         v[CENTRAL, i] = where(is_known, 1.0 * fit.is_central, 1.0)
-        v[SPAN, i] = _span(fit, v[X, i], v[NORM, i], v[LENGTH, i], v[CENTRAL, i])
+        v[SPAN, i] = _span(fit, v, i, v[CENTRAL, i])
         v[ASKED, i], v[TOO_SHORT, i], v[TOO_LONG, i], v[LAST_SECOND, i] = 1.0, 0.0, math.inf, 0.0
-    return _place(fit)
+        v[AHEAD, i], v[BEHIND, i] = v[X, i], v[X, i]
+    _place(fit)
 
 
 def resize(fit: Fit) -> bool:
     """Take in the differences, and ask again for those whose steps were wrong. False if none."""
     v = matrix(fit.vectors, ROWS, fit.size)
     fit.attempts += 1
-    for i in each(fit.size):
-        norm = v[FIRST, i] / abs(v[AHEAD, i] - v[X, i])
-        v[NORM, i] = where(v[ASKED, i] != 0, where(norm < math.inf, norm, 0.0), v[NORM, i])
-    measure_blur(fit)
+    _take_norms(fit)
     _notice_noise(fit)
-    blur, whole = real(fit.blur), real(fit.blur - fit.noise) / fit.eps
+    blur = real(fit.blur)
     for i in each(fit.size):
         span, first, second = abs(v[AHEAD, i] - v[X, i]), v[FIRST, i], v[SECOND, i]
         is_asked, is_central = v[ASKED, i] != 0, v[CENTRAL, i] != 0
         is_measured = is_asked & is_central
         length = span * first / maximum(second, 4 * blur)
-        v[LENGTH, i] = length = where(
-            is_measured, where(length < math.inf, length, 0.0), v[LENGTH, i]
-        )
+        v[LENGTH, i] = where(is_measured, where(length < math.inf, length, 0.0), v[LENGTH, i])
         v[MEASURED_NORM, i] = where(is_measured, v[NORM, i], v[MEASURED_NORM, i])
-        bent = where(length > 0, span / length, 1.0)
-        error = where(is_central, bent * bent / 2, bent / 2) + blur / first
-        error = where(error < 1, error, 1.0)
-        v[ERROR, i] = where(is_asked, error, v[ERROR, i])
+        bent = maximum(span / v[LENGTH, i], first / _reach(fit, v, i))
+        error = where(is_central, bent * bent, bent) / 2 + blur / first
+        v[ERROR, i] = where(is_asked, where(error < 1, error, 1.0), v[ERROR, i])
 
-        is_finite = first + second < math.inf
         is_bent = (second > _BENT * first) & (second > 30 * blur)
-        is_long = np.logical_not(is_finite) | is_bent | ((first > _BENT * whole) & (whole > 0))
-        best = _span(fit, v[X, i], v[NORM, i], length, 1.0)
-        blind = span * (1e4 if fit.is_single else 1e6)
-        best = where(first > 30 * blur, best, where(first + second > 0, 1e3 * span, blind))
-        may_grow = (
-            (first + second > 0) | (fit.attempts < _BLIND_ATTEMPTS) | (v[TOO_LONG, i] < math.inf)
-        )
-        is_short = np.logical_not(is_long) & may_grow & (best > 30 * span)
-        is_short &= (error > _root_of_blur(fit, whole)) | (first == 0)
-        best = where(is_long, span * where(is_finite & (first > second), 1e-2, 1e-3), best)
+        is_long = np.logical_not(first + second < math.inf) | is_bent
+        is_long |= (first > _BENT * _reach(fit, v, i)) | (v[BOLD, i] < 0)
+        fitting, is_seen = _span(fit, v, i, 1.0), first + second > 0
+        blind = span * where(is_seen, 1e3, 1e4 if fit.is_single else 1e6)
+        better = where(first > 30 * blur, fitting, blind)
+        may_grow = is_seen | (fit.attempts < _BLIND_ATTEMPTS) | (v[TOO_LONG, i] < math.inf)
+        is_short = np.logical_not(is_long) & may_grow & (better > 30 * span)
+        is_short &= np.logical_not(error < math.sqrt(fit.eps))
+        better = where(is_long, span * 1e-3, better)
+        better = where(v[BOLD, i] < 0, fitting, better)
+
         v[TOO_SHORT, i] = short = where(is_measured & is_short, span, v[TOO_SHORT, i])
         v[TOO_LONG, i] = long = where(is_measured & is_long, span, v[TOO_LONG, i])
-        is_outside = (short > 0) & (long < math.inf) & ((best < 2 * short) | (best > long / 2))
-        best = where(is_outside, sqrt(short) * sqrt(long), best)
-        is_due = where(
-            is_central,
-            (is_long | is_short) & (long > 10 * short),
-            error > 1e-3 + 30 * _root_of_blur(fit, whole),
-        )
+        is_outside = (short > 0) & (long < math.inf) & ((better < 2 * short) | (better > long / 2))
+        better = where(is_outside, sqrt(short) * sqrt(long), better)
+        is_off = where(is_central, (is_long | is_short) & (long > 10 * short), v[ERROR, i] > 1e-2)
         v[LAST_SECOND, i] = where(is_measured & is_bent, second, 0.0)
-        v[ASKED, i] = where(is_asked & is_due & (fit.attempts < _ATTEMPTS), 1.0, 0.0)
-        v[SPAN, i] = where(is_central, best, _span(fit, v[X, i], v[NORM, i], length, 1.0))
-        v[CENTRAL, i] = maximum(v[CENTRAL, i], v[ASKED, i])
+        v[ASKED, i] = where(is_asked & is_off & (fit.attempts < _ATTEMPTS), 1.0, 0.0)
+        v[SPAN, i] = where(is_central, better, fitting)
+        v[CENTRAL, i], v[BOLD, i] = maximum(v[CENTRAL, i], v[ASKED, i]), maximum(v[BOLD, i], 0.0)
     return _place(fit)
+
+
+def embolden(fit: Fit) -> bool:
+    """Try much longer steps once, if rounding is what limits these. That is for a line through
+    Unix times, whose terms are far larger than its values."""
+    v = matrix(fit.vectors, ROWS, fit.size)
+    if fit.was_bold or fit.blur - fit.noise < 100 * fit.eps * math.sqrt(fit.first_value):
+        return False
+    for i in each(fit.size):
+        v[BOLD, i] = 2.0
+    fit.is_central, fit.was_bold = 1, 1
+    return True
 
 
 def is_stale(fit: Fit) -> bool:
@@ -123,35 +127,54 @@ def is_stale(fit: Fit) -> bool:
     return largest(v[SPARE]) > 0
 
 
-def _root_of_blur(fit: Fit, whole: Any) -> Any:
-    """The error of a forward difference at its best."""
-    return math.sqrt(fit.blur / whole if whole > 0 else fit.eps)
+def _take_norms(fit: Fit) -> None:
+    """A step that was far too long makes up a column, which must not count toward the blur."""
+    v = matrix(fit.vectors, ROWS, fit.size)
+    for i in each(fit.size):
+        span, first, is_asked = abs(v[AHEAD, i] - v[X, i]), v[FIRST, i], v[ASKED, i] != 0
+        norm = where(first / span < math.inf, first / span, 0.0)
+        agrees = abs(norm - v[NORM, i]) <= 3 * v[ERROR, i] * v[NORM, i]
+        v[BOLD, i] = where(is_asked & (v[BOLD, i] == 2), where(agrees, 1.0, -1.0), v[BOLD, i])
+        is_new = is_asked & (v[BOLD, i] >= 0)
+        is_near = (first <= _BENT * _reach(fit, v, i)) | (span <= 1e4 * fit.eps * abs(v[X, i]))
+        is_sound = is_near & (v[SECOND, i] <= _BENT * first)
+        v[NORM, i] = where(is_new, norm, v[NORM, i])
+        v[ERROR, i] = where(is_new, where(is_sound, 0.0, 1.0), v[ERROR, i])
+    measure_blur(fit)
+
+
+def _reach(fit: Fit, v: Any, i: Any) -> Any:
+    """The change of the residuals over which they are taken to be far from linear. No second
+    difference shows that of an odd function, so the first residuals stand for it."""
+    usual = max(10 * math.sqrt(fit.first_value), fit.blur * (1e3 if fit.eps > 1e-9 else 1e6))
+    return where(v[BOLD, i] > 0, usual + 100 * fit.blur / fit.eps, usual if usual else math.inf)
 
 
 def _notice_noise(fit: Fit) -> None:
-    """A second difference that is slight, and does not shrink with its step, is noise."""
+    """A slight second difference is noise if no step is short enough to shrink it."""
     v, slight = matrix(fit.vectors, ROWS, fit.size), 1e-3 * (fit.blur - fit.noise) / fit.eps
     for i in each(fit.size):
         before = v[LAST_SECOND, i]
-        has_stayed = (v[SECOND, i] > before / 10) | (v[FIRST, i] == 0)
+        span = abs(v[AHEAD, i] - v[X, i])
+        is_least = (span <= 1e3 * fit.eps * abs(v[X, i])) | (fit.attempts >= 6)
+        has_stayed = (is_least & (v[SECOND, i] > before / 10)) | (v[FIRST, i] == 0)
         v[SPARE, i] = where((v[ASKED, i] != 0) & has_stayed & (before < slight), before, 0.0)
     if largest(v[SPARE]) > fit.blur:
         fit.noise = largest(v[SPARE])
         measure_blur(fit)
         for i in each(fit.size):
             v[TOO_LONG, i] = math.inf
+        fit.attempts = min(fit.attempts, 5)
 
 
-def _span(fit: Fit, x: Any, norm: Any, length: Any, central: Any) -> Any:
+def _span(fit: Fit, v: Any, i: Any, central: Any) -> Any:
+    extent = minimum(v[NORM, i] * v[LENGTH, i], _reach(fit, v, i))
     # As the residuals vanish at the origin, the terms that cancel in them keep their rounding.
-    blur = maximum(fit.eps * minimum(norm * length, math.sqrt(fit.first_value)), fit.blur)
-    share = blur / (norm * length)
+    share = maximum(fit.eps * minimum(extent, math.sqrt(fit.first_value)), fit.blur) / extent
     quarter = sqrt(sqrt(share))  # roots give the same bits compiled or not, as powers may not
-    span = length * where(central != 0, quarter * sqrt(sqrt(quarter)), 2 * sqrt(share))
-    usual = math.sqrt(math.sqrt(fit.eps))
-    # An odd function shows no second difference, and so no limit of its own.
-    span = minimum(span, ((fit.blur - fit.noise) / fit.eps * usual + 1e3 * fit.noise) / norm)
-    return where((span > 0) & (span < math.inf), span, usual * where(x == 0, 1.0, abs(x)))
+    span = extent / v[NORM, i] * where(central != 0, quarter * sqrt(sqrt(quarter)), 2 * sqrt(share))
+    guess = math.sqrt(math.sqrt(fit.eps)) * where(v[X, i] == 0, 1.0, abs(v[X, i]))
+    return where((span > 0) & (span < math.inf), span, guess)
 
 
 def _place(fit: Fit) -> bool:

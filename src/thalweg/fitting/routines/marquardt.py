@@ -12,7 +12,7 @@ from thalweg.box import projected
 from thalweg.fitting.frame import (
     AHEAD,
     ASKED,
-    BEHIND,
+    BEST,
     DIFFERENCES,
     DOUBT,
     ERROR,
@@ -41,7 +41,7 @@ from thalweg.fitting.frame import (
     Fit,
     X,
 )
-from thalweg.fitting.routines.differences import is_stale, measure_blur, plan, resize
+from thalweg.fitting.routines.differences import embolden, is_stale, measure_blur, plan, resize
 from thalweg.fitting.routines.steps import aim, correct, find_newton, set_free
 from thalweg.fitting.routines.tiny import (
     keep_trial,
@@ -49,6 +49,7 @@ from thalweg.fitting.routines.tiny import (
     list_differences,
     list_trial,
     miss,
+    swap_trial,
     take_differences,
     trial_value,
 )
@@ -66,6 +67,8 @@ _FIRST_RADIUS = 2.0
 _FADE = 0.7
 """What a variable keeps of its scale from step to step, while its column is shorter than that."""
 _CORRECTIONS, _REJECTIONS = 3, 30
+_CHORD = 0.1
+"""What a correction must leave of the value, at most, for another to follow it near a root."""
 _MOST_HANDED_OVER = 200
 """Variables for which BFGS does better, once large residuals have slowed the steps."""
 
@@ -79,7 +82,8 @@ def lay_out(address: int, size: int, rows: int) -> int:
     fit.factor = fit.work + 16 * size * size
     fit.damped = fit.factor + 8 * size * size
     fit.residuals = fit.damped + 8 * size * size
-    fit.columns = fit.residuals + 8 * rows
+    fit.best = fit.residuals + 8 * rows
+    fit.columns = fit.best + 8 * rows
     fit.answers = fit.columns + 8 * size * rows
     return 0
 
@@ -127,9 +131,6 @@ def _start(fit: Fit) -> int:
 def _ask_jacobian(fit: Fit) -> int:
     if fit.has_jacobian:
         return JACOBIAN
-    v = matrix(fit.vectors, ROWS, fit.size)
-    scale(v[AHEAD], 1.0, v[X])
-    scale(v[BEHIND], 1.0, v[X])
     plan(fit)
     return DIFFERENCES
 
@@ -170,7 +171,7 @@ def _judge(fit: Fit, lacks_a_column: bool) -> int:
     if value <= least:  # no sum of squares is less than zero
         fit.fall, fit.verdict = value, MINIMUM
         return READY
-    if fit.slow >= 10 + fit.size and fit.size <= _MOST_HANDED_OVER:
+    if fit.slow >= 4 + fit.size // 2 and fit.size <= _MOST_HANDED_OVER:
         fit.verdict = DOUBT
         return READY
     for i in each(fit.size):
@@ -180,6 +181,8 @@ def _judge(fit: Fit, lacks_a_column: bool) -> int:
         return READY
 
     find_newton(fit)
+    if fit.is_deficient and not fit.has_jacobian and embolden(fit):
+        return _ask_jacobian(fit)
     if fit.fall < fit.least_fall / 2 or fit.fall > 100 * _noise(fit):
         fit.least_fall, fit.idle = min(fit.fall, fit.least_fall), 0
     else:
@@ -202,11 +205,22 @@ def _propose(fit: Fit) -> int:
 def _take_trial(fit: Fit) -> int:
     v = matrix(fit.vectors, ROWS, fit.size)
     fit.trial_value, noise = trial_value(fit), _noise(fit)
+    if not fit.corrections:
+        fit.first_misfit = abs(
+            1 - (fit.value - fit.trial_value + noise) / real(fit.predicted + noise)
+        )
+    if fit.corrections and not fit.trial_value < fit.best_value:
+        swap_trial(fit)
+        scale(v[POINT], 1.0, v[BEST])
+        fit.trial_value = fit.best_value
+    elif _is_worth_correcting(fit, noise):
+        scale(v[BEST], 1.0, v[POINT])
+        if correct(fit):
+            swap_trial(fit)
+            fit.best_value, fit.corrections = fit.trial_value, fit.corrections + 1
+            return TRIAL
     fall = fit.value - fit.trial_value if fit.trial_value < math.inf else -math.inf
     agreement = (fall + noise) / real(fit.predicted + noise)
-    if -math.inf < agreement < 0.6 and fit.corrections < _CORRECTIONS and correct(fit):
-        fit.corrections += 1
-        return TRIAL
     for i in each(fit.size):
         v[STEP, i] = v[POINT, i] - v[X, i]
     if agreement > 1e-3 and fall > -noise:
@@ -227,14 +241,29 @@ def _take_trial(fit: Fit) -> int:
     return _propose(fit)
 
 
+def _is_worth_correcting(fit: Fit, noise: float) -> bool:
+    """If the trial fell well short; or if most of its value is what it fell short by, as near a
+    root, where a correction gains almost as much as a step with a new Jacobian."""
+    shortfall = fit.trial_value - (fit.value - fit.predicted)
+    shortfall += 4 * fit.eps * fit.value  # which the difference cannot resolve
+    if not 0 < shortfall < math.inf or fit.trial_value <= fit.blur * fit.blur:
+        return False
+    if shortfall > 0.4 * (fit.predicted + noise):
+        return fit.corrections < _CORRECTIONS
+    is_fast = fit.corrections == 0 or fit.trial_value < _CHORD * fit.best_value
+    return (
+        is_fast and shortfall > 0.5 * fit.trial_value and fit.corrections < _CORRECTIONS + fit.size
+    )
+
+
 def _move(fit: Fit, fall: float, agreement: float) -> None:
-    v, misfit = matrix(fit.vectors, ROWS, fit.size), abs(1 - agreement)
+    v = matrix(fit.vectors, ROWS, fit.size)
     if agreement < 0.25:
         fit.radius = 0.5 * fit.length
     elif agreement > 0.75:
-        growth = 2.0 if fit.corrections else math.sqrt(0.1 / (misfit + 1e-5))
+        growth = math.sqrt(0.1 / (fit.first_misfit + 1e-5))
         fit.radius = max(fit.radius, fit.length * max(growth, 2.0))
-    fit.slow += (misfit > 0.2 or fit.rejections > 0) and fall < 0.02 * fit.value
+    fit.slow += (abs(1 - agreement) > 0.2 or fit.rejections > 0) and fall < 0.02 * fit.value
     if fit.is_checked and fit.length > 1e3 * fit.blur:
         share = miss(fit, v[STEP]) / real(fit.length)
         fit.mismatch = min(share, 3 * fit.mismatch) if fit.mismatch else share

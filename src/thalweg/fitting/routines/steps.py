@@ -103,7 +103,7 @@ def correct(fit: Fit) -> bool:
         v[CORRECTION, i] = v[GOAL, i] - v[CORRECTION, i]
     gram_times(fit, v[CORRECTION], v[IMAGE])
     recovered = -2 * dot(v[PULL], v[CORRECTION]) - dot(v[CORRECTION], v[IMAGE])
-    if not recovered > 0.7 * (fit.trial_value - fit.value + fit.predicted):
+    if not recovered > 0.7 * min(fit.trial_value - fit.value + fit.predicted, fit.trial_value):
         return False
     scale(v[CORRECTION], 1.0, v[GOAL])
     add(v[GOAL], 1.0, v[STEP])

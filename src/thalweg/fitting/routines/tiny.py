@@ -47,6 +47,14 @@ def keep_trial(fit: Fit) -> None:
 
 
 @unless_remote
+def swap_trial(fit: Fit) -> None:
+    """With the one that was put aside."""
+    trial, best = vector(fit.answers, fit.rows), vector(fit.best, fit.rows)
+    for j in each(fit.rows):
+        trial[j], best[j] = 1.0 * best[j], 1.0 * trial[j]
+
+
+@unless_remote
 def list_differences(fit: Fit) -> None:
     v, points = matrix(fit.vectors, ROWS, fit.size), matrix(fit.points, 2 * fit.size, fit.size)
     fit.count = 0

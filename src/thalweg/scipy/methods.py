@@ -24,8 +24,6 @@ from thalweg.rules import Adam
 from thalweg.settings import NON_NEGATIVE, Range
 from thalweg.solver.endings import Reason
 
-__all__ = ["adam", "bfgs", "lbfgsb"]
-
 _NORM = Range("a number of at least 1", lambda v: v >= 1)
 _STATUS = {
     Reason.MAX_STEPS: 1,
@@ -58,6 +56,43 @@ def lbfgsb(
     return _minimize(
         fun, x0, LBFGS(maxcor), Backend(), slowed, maxiter=maxiter, maxfun=maxfun, **rest
     )
+
+
+def fmin_l_bfgs_b(
+    func: Callable[..., Any],
+    x0: ArrayLike,
+    fprime: Callable[..., Any] | None = None,
+    args: Any = (),
+    approx_grad: Any = False,
+    bounds: Any = None,
+    m: int | None = None,
+    factr: float | None = None,
+    pgtol: float | None = None,
+    epsilon: float | None = None,
+    iprint: Any = None,
+    maxfun: int = 15_000,
+    maxiter: int = 15_000,
+    disp: Any = None,
+    callback: Callable[..., Any] | None = None,
+    maxls: int = 20,
+) -> tuple[Any, float, dict[str, Any]]:
+    """`lbfgsb` through SciPy's older interface. Returns x, the value, and a dict of the rest."""
+    result = lbfgsb(
+        func,
+        np.ravel(np.asarray(x0, float)),
+        maxcor=m,
+        ftol=None if factr is None else factr * float(np.finfo(float).eps),
+        gtol=pgtol,
+        jac=None if approx_grad else fprime or True,
+        args=tuple(args),
+        bounds=bounds,
+        eps=epsilon,
+        maxfun=maxfun,
+        maxiter=maxiter,
+        callback=callback,
+    )
+    rest = {"grad": result.jac, "task": result.message, "funcalls": result.nfev, "nit": result.nit}
+    return result.x, result.fun, rest | {"warnflag": min(result.status, 2)}
 
 
 def bfgs(
@@ -139,7 +174,7 @@ def _minimize(
     path: list[NDArray[Any]] = []
     callbacks = [lambda run: path.append(run.x.copy())] if return_all else []
     if callback is not None:
-        callbacks.append(_adapted(callback))
+        callbacks.append(adapted(callback, lambda run: {"fun": run.fun}))
     result = solve(
         fun,
         x0,
@@ -182,7 +217,8 @@ def _as_pairs(bounds: Any) -> Any:
     return bounds
 
 
-def _adapted(callback: Callable[..., Any]) -> Callable[[Run], None]:
+def adapted(callback: Callable[..., Any], fields: Callable[[Run], Any]) -> Callable[[Run], None]:
+    """One of SciPy's callbacks, which takes x, or a result with x and these fields."""
     try:
         takes_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
     except ValueError:  # a built-in that has no signature
@@ -193,7 +229,7 @@ def _adapted(callback: Callable[..., Any]) -> Callable[[Run], None]:
             return
         try:
             if takes_result:
-                callback(intermediate_result=OptimizeResult(x=run.x.copy(), fun=run.fun))
+                callback(intermediate_result=OptimizeResult(x=run.x.copy(), **fields(run)))
             else:
                 callback(run.x.copy())
         except StopIteration:
