@@ -18,6 +18,7 @@ test: .venv/.test browser
 
 units: .venv/.test
 	$(BIN)/python tests/units.py 3000
+	$(BIN)/python tests/fit_units.py 3000
 
 installs: .venv/.test
 	$(BIN)/python tests/installs.py $(PYTHON)

@@ -16,6 +16,8 @@ NAMES = (
     "quasi_newton",
     "evaluations",
     "cutest",
+    "fits",
+    "cutest_fits",
     "training",
     "jitted",
     "tracing",

@@ -14,10 +14,13 @@ class Model(NamedTuple):
     start: tuple
     noise: float
 
+    def data(self, seed):
+        rng = np.random.default_rng(seed)
+        return self.curve(self.at, *self.truth) + rng.normal(0, self.noise, self.at.size)
+
     def chi2(self, seed):
         """χ² on noisy data, and its least value, from a solver that starts at the truth."""
-        truth, rng = np.array(self.truth), np.random.default_rng(seed)
-        data = self.curve(self.at, *truth) + rng.normal(0, self.noise, self.at.size)
+        truth, data = np.array(self.truth), self.data(seed)
 
         def residuals(p):
             with np.errstate(all="ignore"):

@@ -1,10 +1,11 @@
-"""Solve Burgers' equation with a physics-informed network, by Adam and then BFGS.
+"""Solve Burgers' equation with a physics-informed network, by Adam and BFGS, or by least squares.
 
     u_t + u u_x = ν u_xx   on [−1, 1] × [0, 1],   u(x, 0) = −sin πx,   u(±1, t) = 0
 
 The wave steepens into a front at x = 0. The Cole-Hopf transform gives the exact solution.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -59,7 +60,11 @@ def solve(method, points=2000, evaluations=2500):
     def loss():
         return residual(u, x, t).square().mean()
 
-    result = optim.minimize(loss, u, method, max_evals=evaluations)
+    if method is None:
+        fit = functools.partial(residual, u)
+        result = optim.least_squares(fit, u, args=(x, t), errors=None, max_steps=evaluations // 25)
+    else:
+        result = optim.minimize(loss, u, method, max_evals=evaluations)
     return result, error(u)
 
 
@@ -68,6 +73,7 @@ METHODS = {
     "Adam": tw.Adam(tw.schedules.cosine(1e-2, 2500)),
     "Adam, then L-BFGS": [WARM_UP, tw.LBFGS(memory=50)],
     "Adam, then BFGS": [WARM_UP, tw.BFGS()],
+    "Least squares": None,
 }
 
 if __name__ == "__main__":

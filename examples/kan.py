@@ -1,7 +1,8 @@
 """Fit x² + 2eʸ with jaxKAN's own Kolmogorov-Arnold network.
 
 First the six fits of jaxKAN's tutorial on optimizers, in its kind of loop, with `get_adam` and
-`get_lbfgs` imported from Thalweg. Then the same model in float64, by Adam and then BFGS.
+`get_lbfgs` imported from Thalweg. Then the same model in float64, by Adam and then BFGS, and
+by least squares.
 It needs jaxkan, scikit-learn and matplotlib, and writes kan.png.
 """
 
@@ -99,11 +100,12 @@ if __name__ == "__main__":
         losses, test_loss = fit_in_a_loop(name)
         left.loglog(np.arange(len(losses)) + 1, losses, label=name)
         print(f"{name:<30}{len(losses):>12,}{losses[-1]:>12.3e}{test_loss:>12.3e}")
-    for name in CLOSER:
-        result, test_loss = fit_closer(name)
-        right.semilogy(result.history["nfev"], result.history["fun"], label=name)
-        print(f"{name:<30}{result.nfev:>12,}{result.fun:>12.3e}{test_loss:>12.3e}")
-    for axes, title in ((left, "float32, in a training loop"), (right, "float64, by minimize")):
+    for name in (*CLOSER, "Least squares"):
+        result, test_loss = fit_closer(name) if name in CLOSER else fit_by_least_squares()
+        losses = result.history["fun"] / (1 if name in CLOSER else len(result.residuals))
+        right.semilogy(result.history["nfev"], losses, label=name)
+        print(f"{name:<30}{result.nfev:>12,}{losses[-1]:>12.3e}{test_loss:>12.3e}")
+    for axes, title in ((left, "float32, in a training loop"), (right, "float64")):
         axes.set(title=title, xlabel="evaluations", ylabel="training loss")
         axes.legend(loc="lower left", fontsize="small")
     figure.savefig("kan.png", dpi=150)

@@ -47,8 +47,8 @@ def last_machine(objective: Residuals, at: Solver) -> Machine:
     """One with the Jacobian at the answer: by differences, if the user's did not fit the steps."""
     if isinstance(at, Marquardt):
         return at.machine
-    was_wrong = objective.machine is not None and objective.machine.fit.is_mismatched
-    return objective.machine_at(at.x, are_given=False) if was_wrong else objective.machine_at(at.x)
+    changes = {"are_given": False} if objective.was_mismatched else {}
+    return objective.machine_at(at.x, None, **changes)
 
 
 def _of_a_fit(kind: str, objective: Residuals, at: Solver) -> Covariance:

@@ -96,7 +96,7 @@ def _planned_fit(objective: Residuals, test: Stationarity, backend: Backend) -> 
         objective.is_fitting = False
         solver = begin_search(LBFGS(), start, objective.landscape, test, backend)
         if fitted:
-            objective.machine = fitted[0].machine
+            objective.was_mismatched = bool(fitted[0].machine.fit.is_mismatched)
             if not objective.landscape.differences:  # which measure their own
                 solver.assume_curvatures(fitted[0].curvatures())
         return solver

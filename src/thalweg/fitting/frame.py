@@ -1,6 +1,9 @@
 """The block of memory that Python and the routines share during a fit."""
 
 import ctypes
+from typing import Any
+
+import numpy as np
 
 from thalweg.kernels.records import fields
 
@@ -24,7 +27,9 @@ LENGTH, MEASURED_NORM, TOO_SHORT, TOO_LONG, LAST_SECOND, VARIANCE, BEST, BOLD = 
 """`LENGTH` is how far a variable goes before its column has changed by all of itself. `BEST`
 is the trial that is being corrected. `BOLD` is 2 while a variable tries long steps, and then 1 if
 they agreed with short ones."""
-ROWS = 36
+EXTENT = 36
+"""The least change of the residuals over which a variable has been seen to bend, or 0."""
+ROWS = 37
 
 
 class Fit(ctypes.Structure):
@@ -46,6 +51,8 @@ class Fit(ctypes.Structure):
         ),
         # `blur` is the error of the residuals as a whole, of which `noise` has been measured.
         *fields("blur noise error leverage last_miss mismatch", ctypes.c_double),
+        # `relief` divides the least damping of a J that has lost rank. `gain` is the last step's.
+        *fields("relief gain", ctypes.c_double),
         *fields("radius damping factored length predicted first_misfit", ctypes.c_double),
     ]
 
@@ -53,7 +60,7 @@ class Fit(ctypes.Structure):
 STATE = (
     "is_central verdict steps jacobians was_central has_newton is_deficient is_mismatched idle "
     "slow value first_value grad_norm fall least_fall blur noise error leverage mismatch radius "
-    "damping was_bold"
+    "damping was_bold relief gain"
 )
 """The numbers that carry from one step to the next, by their keys in a checkpoint."""
 
@@ -64,6 +71,11 @@ HEAD = ctypes.sizeof(Fit) // 8
 def words_for(size: int, rows: int) -> int:
     """Of a block. `rows` is 0 unless the problem is tiny."""
     return HEAD + ROWS * size + (6 * size * size + (3 * size + 2) * rows if rows else 0)
+
+
+def sum_of_squares(residuals: Any) -> Any:
+    """Of a problem that is not tiny. BLAS would wake threads, whose number changes the bits."""
+    return np.einsum("i,i", residuals, residuals)
 
 
 def is_tiny(size: int, rows: int) -> bool:

@@ -26,9 +26,10 @@ _VECTORS = {
     "pressed": frame.PRESSED,
     "ahead": frame.AHEAD,
     "behind": frame.BEHIND,
-    "error": frame.ERROR,
+    "column_error": frame.ERROR,
     "bold": frame.BOLD,
     "length": frame.LENGTH,
+    "extent": frame.EXTENT,
     "measured_norm": frame.MEASURED_NORM,
 }
 

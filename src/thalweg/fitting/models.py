@@ -9,9 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from thalweg.kernels.memory import Vector
@@ -45,9 +44,16 @@ class Model(ABC):
     def leverage(self) -> float:
         """About the largest eigenvalue of the inverse that `solve` applies."""
 
+    def times(self, step: Vector) -> Vector:
+        """J step, for J as it was given."""
+        return np.asarray(self.jacobian @ step)
+
+    def pull(self, residuals: Vector) -> Vector:
+        """Jᵀ residuals."""
+        return np.asarray(self.jacobian.T @ residuals)
+
     def gram_times(self, step: Vector) -> Vector:
-        """JᵀJ step, for J as it was given."""
-        return np.asarray(self.jacobian.T @ (self.jacobian @ step))
+        return self.pull(self.times(step))
 
     def triangle(self) -> Any:
         """The R of a QR factorisation."""
@@ -65,9 +71,13 @@ class Model(ABC):
 
 
 class DenseModel(Model):
+    """It keeps to SciPy's BLAS: NumPy has another, whose idle threads would spin against these."""
+
     def __init__(self, jacobian: Any) -> None:
-        super().__init__(jacobian)
-        self._gram = jacobian.T @ jacobian
+        self._is_by_rows = not jacobian.flags.f_contiguous
+        super().__init__(np.ascontiguousarray(jacobian) if self._is_by_rows else jacobian)
+        self._stored = self.jacobian.T if self._is_by_rows else jacobian
+        self._gram = blas.dsyrk(1.0, self._stored, trans=not self._is_by_rows)  # its upper half
         self.norms = np.sqrt(self._gram.diagonal())
         self._gram *= (units := self._units())
         self._gram *= units[:, None]
@@ -79,15 +89,22 @@ class DenseModel(Model):
                 self._triangle = super().triangle()
             root = _stacked(np.diag(np.sqrt(damping)), self._triangle[:, free])
         self._root = root
-        self.solve = lambda v: scipy.linalg.cho_solve((root, False), v, check_finite=False)
+        self.solve = lambda v: blas.dtrsv(root, blas.dtrsv(root, v, trans=1))
 
     def leverage(self) -> float:
         return float(np.square(lapack.dtrtri(self._root)[0]).sum())
 
+    def times(self, step: Vector) -> Vector:
+        return np.asarray(blas.dgemv(1.0, self._stored, step, trans=self._is_by_rows))
+
+    def pull(self, residuals: Vector) -> Vector:
+        return np.asarray(blas.dgemv(1.0, self._stored, residuals, trans=not self._is_by_rows))
+
     def gram_times(self, step: Vector) -> Vector:
         step, triangle = self.norms * step, self._triangle
-        product = self._gram @ step if triangle is None else triangle.T @ (triangle @ step)
-        return np.asarray(self.norms * product)
+        if triangle is None:
+            return np.asarray(self.norms * blas.dsymv(1.0, self._gram, step))
+        return np.asarray(self.norms * blas.dtrmv(triangle, blas.dtrmv(triangle, step), trans=1))
 
     def triangle(self) -> Any:
         size = len(self.norms)
@@ -95,9 +112,10 @@ class DenseModel(Model):
         return super().triangle() if root is None else root
 
     def _cholesky(self, free: Vector, damping: Vector) -> Any:
-        matrix = self._gram.copy() if len(free) == len(self._gram) else self._gram[free][:, free]
+        gram = self._gram if len(free) == len(self._gram) else self._gram[free][:, free]
+        matrix = np.array(gram, order="F")
         matrix.flat[:: len(free) + 1] += damping
-        root, failure = lapack.dpotrf(matrix.T, overwrite_a=True)
+        root, failure = lapack.dpotrf(matrix, overwrite_a=True)
         is_safe = damping.min() * _WORST_CONDITION > 0.01
         if failure or not (is_safe or lapack.dtrcon(root)[0] ** 2 * _WORST_CONDITION > 1):
             return None
@@ -162,11 +180,8 @@ class OperatorModel(Model):
             self._has_converged = not failure
             return np.asarray(found)
 
-        normal, self.solve, self._size = (
-            LinearOperator((len(free),) * 2, times, dtype=float),
-            solve,
-            len(free),
-        )
+        normal = LinearOperator((len(free),) * 2, times, dtype=float)
+        self.solve, self._size = solve, len(free)
 
     def leverage(self) -> float:
         """Infinite if the iteration cannot resolve J, so that no verdict rests on it."""
@@ -180,4 +195,4 @@ class OperatorModel(Model):
 
 def _stacked(triangle: Any, below: Any) -> Any:
     """The R of an upper triangle above another matrix."""
-    return np.triu(lapack.dtpqrt(0, min(32, len(triangle)), triangle, below)[0])
+    return lapack.dtpqrt(0, min(32, len(triangle)), triangle, below)[0]

@@ -16,6 +16,7 @@ from thalweg.fitting.frame import (
     NORM,
     SECOND,
     X,
+    sum_of_squares,
 )
 from thalweg.fitting.models import Model
 from thalweg.fitting.pattern import Pattern
@@ -66,7 +67,7 @@ class Remote:
 
         def lengths(entries: Vector) -> Any:
             if pattern is None:
-                return np.linalg.norm(entries)
+                return np.sqrt(sum_of_squares(entries))
             return np.sqrt(np.bincount(owners, entries * entries, len(group)))
 
         slope, v[SECOND, group] = ahead[rows], 0.0
@@ -84,7 +85,7 @@ class Remote:
     list_differences = take_differences = list_trial
 
     def trial_value(self) -> Any:
-        return self.trial @ self.trial
+        return sum_of_squares(self.trial)
 
     def keep_trial(self) -> None:
         self.residuals = self.trial
@@ -94,7 +95,7 @@ class Remote:
 
     def linearise(self) -> None:
         self.model = model = Model.of(self.jacobian)
-        self._v[NORM], self._v[GRADIENT] = model.norms, model.jacobian.T @ self.residuals
+        self._v[NORM], self._v[GRADIENT] = model.norms, model.pull(self.residuals)
 
     def factor(self) -> None:
         self._free = np.flatnonzero(self._v[FREE])
@@ -113,7 +114,9 @@ class Remote:
         out[:] = self.model.gram_times(step)
 
     def pull_of_trial(self, out: Vector) -> None:
-        out[:] = self.model.jacobian.T @ self.trial
+        out[:] = self.model.pull(self.trial)
 
     def miss(self, step: Vector) -> Any:
-        return np.linalg.norm(self.trial - self.residuals - self.model.jacobian @ step)
+        rest = self.model.times(step) - self.trial
+        rest += self.residuals
+        return np.sqrt(sum_of_squares(rest))

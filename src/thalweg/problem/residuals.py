@@ -29,7 +29,10 @@ _FLOAT64 = np.dtype(float)
 class Residuals(Objective):
     """`machine` is the fit that is under way, if it has begun."""
 
-    _keys: ClassVar[Keys] = {**Objective._keys, "differenced": "differenced"}
+    _keys: ClassVar[Keys] = Objective._keys | {
+        "differenced": "differenced",
+        "was_mismatched": "was_mismatched",
+    }
 
     def __init__(
         self,
@@ -44,22 +47,22 @@ class Residuals(Objective):
             raise ValueError("for least squares, jac must be a function that returns the Jacobian")
         if sparsity is not None and callable(jac):
             raise ValueError("jac_sparsity is for finite differences; a jac function needs none")
-        self._given_jac, self._is_central = (
-            jac if callable(jac) else None,
-            isinstance(jac, str) and jac == "3-point",
-        )
+        self._given_jac = jac if callable(jac) else None
+        self._is_central = isinstance(jac, str) and jac == "3-point"
         # With a pattern, even a gradient is cheaper by way of the Jacobian.
         super().__init__(fun, jac if sparsity is None else Machine, *rest)
         self.method, self._sparsity, self._is_strict = method, sparsity, is_strict
         self._is_robust = method.loss != "linear"
         self._shape: tuple[int, ...] = ()
-        self._tried = self._earlier = np.empty(0), np.empty(0)
-        """The last two trials, each with its residuals."""
-        self._accepted: tuple[tuple[Vector, Vector], ...] = ()
+        self._tried = self._earlier = b"", np.empty(0)
+        """The last two trials, as bytes, each with its residuals."""
+        self._accepted: tuple[tuple[bytes, Vector], ...] = ()
         """Those that the last step chose from."""
         self.machine: Machine | None = None
         self.trials = 1
         """The calls that were for the start or a step, and not for differences."""
+        self.was_mismatched = False
+        """Whether the steps of a fit that ended in doubt did not bear its Jacobian out."""
         self.is_fitting = False
         """Whether the stage under way is the machine's."""
 
@@ -102,10 +105,11 @@ class Residuals(Objective):
 
     def at(self, x: Vector) -> Vector:
         """The residuals as the user gave them. They are at hand for the run's point and trial."""
+        key = x.tobytes()
         for point, residuals in (self._tried, self._earlier, *self._accepted):
-            if point is x or (len(point) and (point == x).all()):
+            if point == key:
                 return residuals
-        self._tried = x.copy(), self._checked(self._call(x.copy())).copy()
+        self._tried = key, self._checked(self._call(x.copy())).copy()
         return self._tried[1]
 
     def jacobian_at(self, x: Vector) -> Any:
@@ -135,7 +139,7 @@ class Residuals(Objective):
         if self.variables.real_dtype != _FLOAT64:
             points = points.astype(self.variables.real_dtype)
         if is_trial:
-            point, self.trials = points[0].copy(), self.trials + 1
+            point, self.trials = points[0].tobytes(), self.trials + 1
             out[0] = self._checked(self._call(points[0]))
             self._earlier, self._tried = self._tried, (point, out[0].copy())
         elif self._workers:
@@ -143,8 +147,9 @@ class Residuals(Objective):
                 self._checked(r) for r in self._map(self._workers, points, len(points))
             ]
         else:
-            for k, point in enumerate(points):
-                out[k] = self._checked(self._call(point))
+            checked, call = self._checked, self._call
+            for k in range(len(points)):  # an array's iterator ends by a slow error
+                out[k] = checked(call(points[k]))
         if self._is_robust:
             for row in out[: len(points)]:
                 row[:] = self.method.softened(row)
@@ -152,11 +157,10 @@ class Residuals(Objective):
 
     def _evaluate(self, x: Any, copy: Any, ceiling: float) -> Answer:
         point, self.trials = x.copy(), self.trials + 1
-        self._tried = point, self._checked(self._call(copy)).copy()
+        self._tried = point.tobytes(), self._checked(self._call(copy)).copy()
         value = self._sum(self._tried[1])
-        return value, self._gradient(
-            point
-        ) if self._jac and value <= ceiling and value < math.inf else None
+        is_wanted = self._jac and value <= ceiling and value < math.inf
+        return value, self._gradient(point) if is_wanted else None
 
     def _gradient(self, x: Vector) -> Vector:
         if self._given_jac is None:
@@ -175,7 +179,7 @@ class Residuals(Objective):
         """To the bits that a machine finds."""
         r = self._softened(residuals)
         is_tiny = frame.is_tiny(self.landscape.size, len(r)) and self._sparsity is None
-        return super()._number(float(dot(r, r) if is_tiny else r @ r))
+        return super()._number(float(dot(r, r) if is_tiny else frame.sum_of_squares(r)))
 
     def _softened(self, residuals: Vector) -> Vector:
         return self.method.softened(residuals) if self._is_robust else residuals

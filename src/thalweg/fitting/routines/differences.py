@@ -16,6 +16,7 @@ from thalweg.fitting.frame import (
     BOLD,
     CENTRAL,
     ERROR,
+    EXTENT,
     FIRST,
     LAST_SECOND,
     LENGTH,
@@ -78,6 +79,10 @@ def resize(fit: Fit) -> bool:
         length = span * first / maximum(second, 4 * blur)
         v[LENGTH, i] = where(is_measured, where(length < math.inf, length, 0.0), v[LENGTH, i])
         v[MEASURED_NORM, i] = where(is_measured, v[NORM, i], v[MEASURED_NORM, i])
+        is_curved = is_measured & (second > 30 * blur) & (second <= _BENT * first)
+        is_curved &= first <= _BENT * _reach(fit, v, i)
+        extent, least = first * first / second, v[EXTENT, i]
+        v[EXTENT, i] = where(is_curved & ((least == 0) | (extent < least)), extent, least)
         bent = maximum(span / v[LENGTH, i], first / _reach(fit, v, i))
         error = where(is_central, bent * bent, bent) / 2 + blur / first
         v[ERROR, i] = where(is_asked, where(error < 1, error, 1.0), v[ERROR, i])
@@ -113,9 +118,11 @@ def embolden(fit: Fit) -> bool:
     if fit.was_bold or fit.blur - fit.noise < 100 * fit.eps * math.sqrt(fit.first_value):
         return False
     for i in each(fit.size):
-        v[BOLD, i] = 2.0
+        is_straight = v[EXTENT, i] == 0
+        v[BOLD, i] = where(is_straight, 2.0, 0.0)
+        v[LENGTH, i] = where(is_straight & (v[LENGTH, i] > 0), math.inf, v[LENGTH, i])
     fit.is_central, fit.was_bold = 1, 1
-    return True
+    return largest(v[BOLD]) > 0
 
 
 def is_stale(fit: Fit) -> bool:
@@ -147,7 +154,8 @@ def _reach(fit: Fit, v: Any, i: Any) -> Any:
     """The change of the residuals over which they are taken to be far from linear. No second
     difference shows that of an odd function, so the first residuals stand for it."""
     usual = max(10 * math.sqrt(fit.first_value), fit.blur * (1e3 if fit.eps > 1e-9 else 1e6))
-    return where(v[BOLD, i] > 0, usual + 100 * fit.blur / fit.eps, usual if usual else math.inf)
+    is_bold = (v[BOLD, i] > 0) & (v[EXTENT, i] == 0)
+    return where(is_bold, usual + 100 * fit.blur / fit.eps, usual if usual else math.inf)
 
 
 def _notice_noise(fit: Fit) -> None:
@@ -169,10 +177,14 @@ def _notice_noise(fit: Fit) -> None:
 
 def _span(fit: Fit, v: Any, i: Any, central: Any) -> Any:
     extent = minimum(v[NORM, i] * v[LENGTH, i], _reach(fit, v, i))
+    # A variable that has bent before, and seems straight, may be at an inflection.
+    cautious = maximum(v[EXTENT, i], _reach(fit, v, i) / 30)
+    extent = where(v[EXTENT, i] > 0, minimum(extent, cautious), extent)
     # As the residuals vanish at the origin, the terms that cancel in them keep their rounding.
     share = maximum(fit.eps * minimum(extent, math.sqrt(fit.first_value)), fit.blur) / extent
     quarter = sqrt(sqrt(share))  # roots give the same bits compiled or not, as powers may not
-    span = extent / v[NORM, i] * where(central != 0, quarter * sqrt(sqrt(quarter)), 2 * sqrt(share))
+    third = quarter * sqrt(sqrt(quarter * sqrt(quarter)))
+    span = extent / v[NORM, i] * where(central != 0, third, 2 * sqrt(share))
     guess = math.sqrt(math.sqrt(fit.eps)) * where(v[X, i] == 0, 1.0, abs(v[X, i]))
     return where((span > 0) & (span < math.inf), span, guess)
 

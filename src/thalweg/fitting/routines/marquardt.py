@@ -67,6 +67,7 @@ _FIRST_RADIUS = 2.0
 _FADE = 0.7
 """What a variable keeps of its scale from step to step, while its column is shorter than that."""
 _CORRECTIONS, _REJECTIONS = 3, 30
+_MOST_RELIEF = 1e8
 _CHORD = 0.1
 """What a correction must leave of the value, at most, for another to follow it near a root."""
 _MOST_HANDED_OVER = 200
@@ -107,6 +108,8 @@ def advance(address: int) -> int:
         list_trial(fit)
     elif request == DIFFERENCES:
         list_differences(fit)
+    elif request == READY and fit.verdict == DOUBT and fit.value <= _floor(fit):
+        fit.fall, fit.verdict = fit.value, HIDDEN
     fit.request = request
     return request
 
@@ -120,7 +123,7 @@ def _start(fit: Fit) -> int:
             v[ASKED, i] = where(v[AHEAD, i] != v[X, i], 1.0, 0.0)
         return JACOBIAN if fit.has_jacobian else DIFFERENCES
     fit.value = fit.first_value = value
-    fit.radius, fit.least_fall = _FIRST_RADIUS * math.sqrt(value), math.inf
+    fit.radius, fit.least_fall, fit.relief = _FIRST_RADIUS * math.sqrt(value), math.inf, 1.0
     scale(v[ORIGIN], 1.0, v[X])
     if not value < math.inf:
         fit.verdict = UNDEFINED
@@ -223,7 +226,10 @@ def _take_trial(fit: Fit) -> int:
     agreement = (fall + noise) / real(fit.predicted + noise)
     for i in each(fit.size):
         v[STEP, i] = v[POINT, i] - v[X, i]
-    if agreement > 1e-3 and fall > -noise:
+    # The first radius is only a guess, and a poor step from it may leap into another valley.
+    is_fair = agreement > (0.25 if fit.steps == 0 and fit.rejections < 3 else 1e-3)
+    # A given J knows more than values within their noise do. Differences of those values do not.
+    if is_fair and fall > -(noise if fit.has_jacobian else _rounding_of_sum(fit)):
         _move(fit, fall, agreement)
         return _ask_jacobian(fit)
 
@@ -264,6 +270,12 @@ def _move(fit: Fit, fall: float, agreement: float) -> None:
         growth = math.sqrt(0.1 / (fit.first_misfit + 1e-5))
         fit.radius = max(fit.radius, fit.length * max(growth, 2.0))
     fit.slow += (abs(1 - agreement) > 0.2 or fit.rejections > 0) and fall < 0.02 * fit.value
+    # Steps that keep their promise, and yet creep, are held back by the least damping alone.
+    is_held_back = fit.is_deficient and fit.damping == 0 and abs(1 - agreement) < 0.25
+    if is_held_back and fall > 0.3 * fit.gain and fall > 10 * _noise(fit):
+        fit.slow += fit.relief >= _MOST_RELIEF and fall < 0.02 * fit.value
+        fit.relief = min(10 * fit.relief, _MOST_RELIEF)
+    fit.gain = fall
     if fit.is_checked and fit.length > 1e3 * fit.blur:
         share = miss(fit, v[STEP]) / real(fit.length)
         fit.mismatch = min(share, 3 * fit.mismatch) if fit.mismatch else share
@@ -283,11 +295,10 @@ def _settle(fit: Fit) -> int:
         return _measure_afresh(fit)
     lacks_a_column = set_free(fit)
     find_newton(fit)
-    gained, (size, travel) = max(fit.first_value - fit.value, 0.0), _extent(fit)
-    floor = hidden_by_x(fit.eps, gained, size, travel)
-    hidden = floor + hidden_by_noise(fit.eps, fit.value, gained, _noise(fit) + _bias(fit))
+    gained = max(fit.first_value - fit.value, 0.0)
+    hidden = _floor(fit) + hidden_by_noise(fit.eps, fit.value, gained, _noise(fit) + _bias(fit))
     is_sound = fit.fall <= hidden and not (lacks_a_column or _is_suspect(fit))
-    fit.verdict = HIDDEN if is_sound or fit.value <= floor else DOUBT
+    fit.verdict = HIDDEN if is_sound else DOUBT
     return READY
 
 
@@ -309,7 +320,8 @@ def _is_suspect(fit: Fit) -> bool:
     for i in each(fit.size):
         has_stayed = v[NORM, i] * abs(v[X, i] - v[ORIGIN, i]) <= 30 * fit.error * travel
         v[SPARE, i] = where(has_stayed, v[FREE, i], 0.0)
-    return fit.is_deficient != 0 or fit.is_mismatched != 0 or largest(v[SPARE]) > 0
+    is_vague = _bias(fit) > math.sqrt(fit.eps) * fit.value + _noise(fit)
+    return fit.is_deficient != 0 or fit.is_mismatched != 0 or is_vague or largest(v[SPARE]) > 0
 
 
 def _extent(fit: Fit) -> tuple[Any, Any]:
@@ -322,6 +334,12 @@ def _extent(fit: Fit) -> tuple[Any, Any]:
     return size if size < math.inf else 0.0, 2 * dot(v[SPARE], v[SPARE])
 
 
+def _floor(fit: Fit) -> float:
+    """The value that the rounding of x may account for."""
+    size, travel = _extent(fit)
+    return hidden_by_x(fit.eps, max(fit.first_value - fit.value, 0.0), size, travel)
+
+
 def _roundings(fit: Fit) -> float:
     """Of the value, within which a fall is not worth another Jacobian."""
     return 16.0 if fit.eps > 1e-9 else 1e4
@@ -329,8 +347,11 @@ def _roundings(fit: Fit) -> float:
 
 def _noise(fit: Fit) -> Any:
     """Of the sum of squares."""
-    of_sum = fit.eps * (4 + math.sqrt(min(fit.rows, 1e4))) * fit.value
-    return of_sum + fit.blur * (fit.blur + 4 * math.sqrt(fit.value / fit.rows))
+    return _rounding_of_sum(fit) + fit.blur * (fit.blur + 4 * math.sqrt(fit.value / fit.rows))
+
+
+def _rounding_of_sum(fit: Fit) -> Any:
+    return fit.eps * (4 + math.sqrt(min(fit.rows, 1e4))) * fit.value
 
 
 def _bias(fit: Fit) -> Any:

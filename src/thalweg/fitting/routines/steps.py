@@ -123,7 +123,9 @@ def _factor(fit: Fit, damping: float) -> None:
     if fit.factored == damping:
         return
     v = matrix(fit.vectors, ROWS, fit.size)
-    least = min(fit.error, 1e-4) if fit.is_deficient else min(fit.error, 1e-2) * fit.error * 1e-3
+    least = min(fit.error, 1e-2) * fit.error * 1e-3
+    if fit.is_deficient:
+        least = max(least, min(fit.error, 1e-4) / fit.relief)
     for i in each(fit.size):
         ratio = where(v[FREE, i] != 0, v[SCALE, i] / v[NORM, i], 0.0)
         v[DAMPING, i] = clip(damping * ratio * ratio, least, 1e100)
