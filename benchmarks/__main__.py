@@ -18,6 +18,7 @@ NAMES = (
     "cutest",
     "fits",
     "cutest_fits",
+    "many",
     "training",
     "jitted",
     "tracing",

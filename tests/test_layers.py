@@ -12,6 +12,7 @@ LAYERS = [
     "__init__",
     "view precompile",
     "torch jax scipy",
+    "many",
     "drivers",
     "backends",
     "charts",

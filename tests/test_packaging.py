@@ -51,7 +51,7 @@ def test_the_general_wheel(system, has_wheels, tmp_path, monkeypatch):
 def test_the_wheel_for_musl(tmp_path, monkeypatch):
     name, requirements = build(tmp_path, "musllinux_1_1_aarch64", monkeypatch)
     assert name.endswith("-py3-none-musllinux_1_1_aarch64.whl")
-    assert needed(requirements) == {"filelock", "numpy", "safetensors", "scipy", "tqdm"}
+    assert needed(requirements) == {"filelock", "greenlet", "numpy", "safetensors", "scipy", "tqdm"}
 
 
 @pytest.mark.native

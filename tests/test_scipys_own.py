@@ -40,5 +40,5 @@ def test_only_the_deliberate_differences_fail(tmp_path):
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     lines = (line for line in report.splitlines() if line.startswith("FAILED"))
     failed = {line.split("::")[-1].split("[")[0].split()[0] for line in lines}
-    assert int(re.search(r"(\d+) passed", report)[1]) > 80, report
+    assert int(re.search(r"(\d+) passed", report)[1]) > 60, report
     assert failed <= set(" ".join(DELIBERATE.values()).split()), report

@@ -12,6 +12,8 @@ from thalweg.drivers.minimize import minimize
 from thalweg.drivers.result import Result
 from thalweg.drivers.stages import Stage
 from thalweg.kernels.native.team import get_num_threads, set_num_threads
+from thalweg.many.calls import least_squares_many, minimize_many
+from thalweg.many.results import Results
 from thalweg.optimizer import Optimizer, SkippedStepWarning
 from thalweg.problem.gradient_check import GradientCheck, check_gradient
 from thalweg.quasi_newton import BFGS, LBFGS
@@ -56,6 +58,7 @@ __all__ = [
     "Reason",
     "ReduceOnPlateau",
     "Result",
+    "Results",
     "Rule",
     "Run",
     "Scalar",
@@ -64,7 +67,9 @@ __all__ = [
     "check_gradient",
     "get_num_threads",
     "least_squares",
+    "least_squares_many",
     "minimize",
+    "minimize_many",
     "ops",
     "read_checkpoint",
     "read_trace",

@@ -28,6 +28,12 @@ class Backend(Resumable):
     """Whether the function leaves x alone and returns a new gradient, so neither needs a copy."""
     tolerable = TOLERABLE
     """Errors at a trial point that only shorten the step."""
+    holds_signals = True
+    """Whether Ctrl-C is to wait for the end of a step."""
+
+    def foresee(self, points: Any) -> Any:
+        """Hear of points that the function is about to be called at, and hand them back."""
+        return points
 
     def space(self, method: LBFGS | BFGS, start: Point, landscape: Landscape) -> Space:
         """The vectors and the model of a quasi-Newton stage."""

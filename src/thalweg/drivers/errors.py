@@ -16,21 +16,21 @@ from thalweg.settings import one_of
 from thalweg.solver.base import Solver
 from thalweg.solver.marquardt import Marquardt
 
-_OF_A_FIT, _OF_A_VALUE = one_of("scatter", "chi2", None), one_of("likelihood", "chi2", None)
+OF_A_FIT, OF_A_VALUE = one_of("scatter", "chi2", None), one_of("likelihood", "chi2", None)
 
 
 def checked_errors(given: Any, objective: Objective) -> Any:
     """A fit of too many variables goes without, since it did not have to ask."""
     size = objective.landscape.size
     if isinstance(objective, Residuals):
-        return _OF_A_FIT("errors", given) if size <= MAX_VARIABLES else None
+        return OF_A_FIT("errors", given) if size <= MAX_VARIABLES else None
     most = MAX_WITHOUT_GRADIENT if objective.landscape.differences else MAX_VARIABLES
     if given is not None and size > most:
         raise ValueError(
             f"errors are measured for up to {MAX_VARIABLES:,} variables, or {MAX_WITHOUT_GRADIENT} "
             f"without a gradient, and there are {size:,}"
         )
-    return given if given is None else _OF_A_VALUE("errors", given)
+    return given if given is None else OF_A_VALUE("errors", given)
 
 
 def measure(kind: str, objective: Objective, at: Solver) -> Covariance:
@@ -43,6 +43,13 @@ def measure(kind: str, objective: Objective, at: Solver) -> Covariance:
     return objective.answer(covariance.from_curvature(site, guesses, unit))
 
 
+def about_unmeasured(causes: dict[str, str]) -> str:
+    """What a message says of the variables without an error."""
+    listed = [f"{name} is {cause}" for name, cause in causes.items()]
+    more = f", and {len(listed) - 5:,} more" if len(listed) > 5 else ""
+    return f" Some variables have no error: {', '.join(listed[:5])}{more}." if listed else ""
+
+
 def last_machine(objective: Residuals, at: Solver) -> Machine:
     """One with the Jacobian at the answer: by differences, if the user's did not fit the steps."""
     if isinstance(at, Marquardt):
@@ -52,12 +59,12 @@ def last_machine(objective: Residuals, at: Solver) -> Machine:
 
 
 def _of_a_fit(kind: str, objective: Residuals, at: Solver) -> Covariance:
-    residuals, machine = objective.at(at.x), last_machine(objective, at)
-    fit, norms, is_robust = (
-        machine.fit,
-        machine.vectors[frame.NORM],
-        objective.method.loss != "linear",
-    )
+    machine, is_robust = last_machine(objective, at), objective.method.loss != "linear"
+    fit, unmeasured = machine.fit, covariance.held(at.x, objective.landscape.box)
+    is_usual = not is_robust and fit.verdict != frame.UNDEFINED
+    if is_usual and (matrix := machine.covariance(kind == "scatter")) is not None:
+        return Covariance(matrix, unmeasured)
+    residuals, norms = objective.at(at.x), machine.vectors[frame.NORM]
     if fit.verdict == frame.UNDEFINED:
         triangle = np.zeros((fit.size, fit.size))
     elif is_robust:
@@ -80,5 +87,4 @@ def _of_a_fit(kind: str, objective: Residuals, at: Solver) -> Covariance:
             objective.method.variance(residuals, rank) if is_robust else at.fun / (fit.rows - rank)
         )
 
-    unmeasured = covariance.held(at.x, objective.landscape.box)
     return covariance.from_jacobian(triangle, norms, fit.error, unmeasured, variance)

@@ -30,14 +30,14 @@ class Interrupts:
     It does not wait within calls of the functions in `open_to`, nor when it comes a second time.
     """
 
-    def __init__(self, open_to: Collection[CodeType]) -> None:
+    def __init__(self, open_to: Collection[CodeType], is_on: bool) -> None:
         self._open_to, self._owner = open_to, id(sys._getframe(1))
         self._handlers: dict[int, Callable[..., Any]] = {}
         self.waiting: list[int] = []
         self.was_forced = False
         """Whether a second signal has been let into the owner's own code."""
         try:
-            for number in _STOPPING:
+            for number in _STOPPING if is_on else ():
                 if callable(handler := signal.getsignal(number)):
                     self._handlers[number] = handler
                     _set_handler(number, self._receive)

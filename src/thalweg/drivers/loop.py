@@ -98,7 +98,7 @@ class Loop(Follower):
         self._step = self._stage_start = 0
 
     def run(self, stages: Sequence[PlannedStage]) -> Result:
-        self._interrupts = Interrupts(_USERS_CODE)
+        self._interrupts = Interrupts(_USERS_CODE, self._backend.holds_signals)
         try:
             return self._result(self._carry_out(stages))
         except KeyboardInterrupt as error:
@@ -213,7 +213,8 @@ class Loop(Follower):
         if self._trace:
             self._trace.add(row, self._run._recorded)
         if row[-1] >= self._progress.due:
-            self._progress.show(self._step, solver.fun, solver.grad_norm, row[-1])
+            status = f"f={solver.fun:.8g}, gradient={solver.grad_norm:.2g}"
+            self._progress.show(self._step, status, row[-1])
 
     def _call_back(self) -> None:
         for callback in self._callbacks:
@@ -265,10 +266,8 @@ class Loop(Follower):
         if not unmeasured:
             return ""
         names = labels(self._backend.layout() or self._objective.variables.layout)
-        found["unmeasured"] = by_name = {names[i]: cause for i, cause in unmeasured.items()}
-        listed = [f"{name} is {cause}" for name, cause in by_name.items()]
-        more = f", and {len(listed) - 5:,} more" if len(listed) > 5 else ""
-        return f" Some variables have no error: {', '.join(listed[:5])}{more}."
+        found["unmeasured"] = {names[i]: cause for i, cause in unmeasured.items()}
+        return errors.about_unmeasured(found["unmeasured"])
 
 
 def _about_errors(count: int) -> str:

@@ -142,13 +142,7 @@ def solve(
     to end if it passes, whatever `gtol` is.
     """
     started = perf_counter()
-    limits = Limits(
-        NON_NEGATIVE.or_none("gtol", gtol),
-        _limit(COUNT, "max_steps", max_steps),
-        _limit(POSITIVE_COUNT, "max_evals", max_evals),
-        _limit(NON_NEGATIVE, "max_time", max_time),
-        -math.inf if target is None else FINITE("target", target),
-    )
+    limits = checked_limits(gtol, max_steps, max_evals, max_time, target)
     callbacks = _callbacks(callback)
     bar = Progress(progress, None if limits.max_steps == math.inf else int(limits.max_steps))
     variables = Variables.of(x0)
@@ -158,7 +152,7 @@ def solve(
     deadline = started + limits.max_time
     team = None if workers is None else Workers(workers)
     objective = kind(fun, jac, args, variables, box, limits.max_evals, deadline, team, least_steps)
-    objective.trust(backend.is_tidy, backend.tolerable)
+    objective.trust(backend.is_tidy, backend.tolerable, backend.foresee)
     test = Stationarity(objective.landscape, limits.gtol, has_slowed)
     writer = None if trace is None else TraceWriter(trace, describe(method))
     stages = planned(method, objective, test, backend)
@@ -186,6 +180,16 @@ def solve(
         made_for = {"method": identify(method), **backend.made_for()}
         file = CheckpointFile(saving, objective, made_for, ScheduleValues(stages_of(method)))
         return ResumableLoop(file, *parts).run(stages)
+
+
+def checked_limits(gtol: Any, max_steps: Any, max_evals: Any, max_time: Any, target: Any) -> Limits:
+    return Limits(
+        NON_NEGATIVE.or_none("gtol", gtol),
+        _limit(COUNT, "max_steps", max_steps),
+        _limit(POSITIVE_COUNT, "max_evals", max_evals),
+        _limit(NON_NEGATIVE, "max_time", max_time),
+        -math.inf if target is None else FINITE("target", target),
+    )
 
 
 def _limit(allowed: Range, name: str, value: Any) -> float:

@@ -14,8 +14,8 @@ _REFRESH_SECONDS = 0.1
 class Progress:
     """A bar on standard error. The loop calls `show` once the run has lasted until `due`."""
 
-    def __init__(self, wanted: bool | None, total: int | None) -> None:
-        self._total = total
+    def __init__(self, wanted: bool | None, total: int | None, unit: str = "steps") -> None:
+        self._total, self._unit = total, f" {unit}"
         self._bar: Any = None
         if wanted is None:
             self.due = _QUIET_SECONDS
@@ -23,8 +23,7 @@ class Progress:
             self.due = 0.0 if one_of(None, True, False)("progress", wanted) else math.inf
         self._on_terminal_only = wanted is None
 
-    def show(self, step: int, fun: float, grad_norm: float, elapsed: float) -> None:
-        status = f"f={fun:.8g}, gradient={grad_norm:.2g}"
+    def show(self, step: int, status: str, elapsed: float) -> None:
         if self._bar is None:
             if self._on_terminal_only and not (sys.stderr and sys.stderr.isatty()):
                 self.due = math.inf
@@ -33,7 +32,7 @@ class Progress:
                 from tqdm import tqdm
 
             self._bar = tqdm(
-                total=self._total, initial=step, unit=" steps", postfix=status, leave=False
+                total=self._total, initial=step, unit=self._unit, postfix=status, leave=False
             )
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update(step - self._bar.n)

@@ -17,7 +17,8 @@ from thalweg.loading import LOADING
 if TYPE_CHECKING:
     from thalweg.fitting.pattern import Pattern
 
-ROUTINES = Routines("fitting.routines.marquardt", advance=1, lay_out=3)
+ROUTINES = Routines("fitting.routines.marquardt", advance=1, invert=3, lay_out=3)
+POOL_ROUTINES = Routines("fitting.routines.pool", serve=2, turn=1)
 
 _STATE = {name: name for name in frame.STATE.split()}
 _VECTORS = {
@@ -60,7 +61,7 @@ class Machine:
         self._address = start = address(block)
         routines = (is_tiny and ROUTINES.compiled()) or ROUTINES.interpreted()
         routines.lay_out(start, size, rows)
-        self._advance, self.fit = routines.advance, Fit.from_address(start)
+        self._routines, self.fit = routines, Fit.from_address(start)
         fit, end = self.fit, HEAD + ROWS * size
         fit.eps, fit.has_jacobian, fit.is_central = derivatives[:3]
         fit.is_strict, fit.is_single = is_strict, x.itemsize == 4
@@ -82,7 +83,7 @@ class Machine:
 
     def run(self) -> Asking[None]:
         """Until a point has been judged: the start, a new one, or the same one again."""
-        advance, start, fit, remote = self._advance, self._address, self.fit, self._remote
+        advance, start, fit, remote = self._routines.advance, self._address, self.fit, self._remote
         while (request := advance(start)) != READY:
             if request == JACOBIAN:
                 self._take_jacobian((yield JacobianRequest(self.vectors[frame.X].copy())))
@@ -108,6 +109,13 @@ class Machine:
         if self._remote:
             return self._remote.model.triangle()
         return self._part(self.fit.factor, self.fit.size, self.fit.size).T
+
+    def covariance(self, by_scatter: bool) -> Any:
+        """Of a tiny fit whose free variables are all determined; or else None."""
+        if self._remote:
+            return None
+        out = np.empty((self.fit.size,) * 2)
+        return out if self._routines.invert(self._address, address(out), int(by_scatter)) else None
 
     def snapshot(self) -> snapshot.Snapshot:
         """Of a point that has been judged. It holds no Jacobian, which is asked for again."""

@@ -21,6 +21,7 @@ from thalweg.jax.aliases import (
 )
 from thalweg.jax.jaxkan import get_adam, get_lbfgs
 from thalweg.jax.least_squares import least_squares
+from thalweg.jax.many import least_squares_many, minimize_many
 from thalweg.jax.methods import accepted, averaged, lbfgs, wrap
 from thalweg.jax.minimize import minimize
 
@@ -37,8 +38,10 @@ __all__ = [
     "get_lbfgs",
     "lbfgs",
     "least_squares",
+    "least_squares_many",
     "lion",
     "minimize",
+    "minimize_many",
     "nadam",
     "radam",
     "rmsprop",

@@ -75,12 +75,15 @@ class Objective(Resumable):
         self.errors, self._steps_since_error = 0, 2
         """The calls that raised one of the `_tolerated`, each of which counted as NaN."""
         self._is_tidy, self._tolerable, self._last_error = False, TOLERABLE, list[Exception]()
+        self._foresee: Callable[[Any], Any] = iter
         self._tolerated: tuple[type[Exception], ...] = ()
         self._plain = (variables.dtype, variables.shape) if variables.is_flat else None
 
-    def trust(self, is_tidy: bool, tolerable: tuple[type[Exception], ...]) -> None:
+    def trust(
+        self, is_tidy: bool, tolerable: tuple[type[Exception], ...], foresee: Callable[[Any], Any]
+    ) -> None:
         """Take in what a back end knows of the function."""
-        self._is_tidy, self._tolerable = is_tidy, tolerable
+        self._is_tidy, self._tolerable, self._foresee = is_tidy, tolerable, foresee
 
     @property
     def repeats_gradient(self) -> bool:
@@ -167,12 +170,13 @@ class Objective(Resumable):
         if not self.limits_probes:
             self.max_evals = math.inf
         self._require_budget(request.size)
+        points = self._foresee(request.points)
         try:
             if request.with_gradients:
-                return list(map(self._at_spare, request.points))
+                return list(map(self._at_spare, points))
             if self._workers is None or self._returns_pair:
-                return [(self._value(point), None) for point in request.points]
-            results = self._map(self._workers, request.points, request.size)
+                return [(self._value(point), None) for point in points]
+            results = self._map(self._workers, points, request.size)
             return [(math.nan if r is RAISED else self._number(r), None) for r in results]
         finally:
             self.max_evals = most

@@ -29,7 +29,8 @@ _FLOAT64 = np.dtype(float)
 class Residuals(Objective):
     """`machine` is the fit that is under way, if it has begun."""
 
-    _keys: ClassVar[Keys] = Objective._keys | {
+    _keys: ClassVar[Keys] = {
+        **Objective._keys,
         "differenced": "differenced",
         "was_mismatched": "was_mismatched",
     }
@@ -148,6 +149,7 @@ class Residuals(Objective):
             ]
         else:
             checked, call = self._checked, self._call
+            self._foresee(points)
             for k in range(len(points)):  # an array's iterator ends by a slow error
                 out[k] = checked(call(points[k]))
         if self._is_robust:

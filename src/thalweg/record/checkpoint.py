@@ -37,6 +37,12 @@ class Checkpoint(Settings):
     path: file.FilePath = setting(file.checked_path)
     seconds: float | None = setting(NON_NEGATIVE.or_none, default=None)
 
+    def next_due(self, started: float) -> float:
+        """For a save that began then, by `perf_counter`, and has just ended."""
+        now = perf_counter()
+        usual = max(_LEAST_SECONDS, (now - started) / _SHARE_OF_TIME)
+        return now + (usual if self.seconds is None else self.seconds)
+
 
 def as_checkpoint(given: Any) -> Checkpoint:
     return (
@@ -58,7 +64,7 @@ class CheckpointFile:
     ) -> None:
         self._schedules = schedules
         # The objective may change the working directory.
-        self.path, self._seconds = Path(given.path).absolute(), given.seconds
+        self.path, self._given = Path(given.path).absolute(), given
         variables = objective.variables
         self._made_for = {
             "function": "thalweg.minimize",
@@ -103,9 +109,7 @@ class CheckpointFile:
         state = on_host(snapshot)
         own = {"user": self._user, "schedules": self._schedules.up_to(state["step"])}
         file.write(self.path, own | about | state)
-        now = perf_counter()
-        usual = max(_LEAST_SECONDS, (now - started) / _SHARE_OF_TIME)
-        self.due = now + (usual if self._seconds is None else self._seconds)
+        self.due = self._given.next_due(started)
 
     def has_another_start(self, x: Vector) -> bool:
         """Whether this call's x0 is neither the saved run's, nor the point `x` that it reached."""

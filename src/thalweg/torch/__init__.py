@@ -9,6 +9,7 @@ except ModuleNotFoundError as error:
 
 from thalweg.torch.lbfgs import LBFGS
 from thalweg.torch.least_squares import least_squares
+from thalweg.torch.many import least_squares_many, minimize_many
 from thalweg.torch.minimize import minimize
 from thalweg.torch.optimizers import (
     SGD,
@@ -41,8 +42,10 @@ __all__ = [
     "RuleOptimizer",
     "SparseAdam",
     "least_squares",
+    "least_squares_many",
     "lr_scheduler",
     "minimize",
+    "minimize_many",
     "swa_utils",
 ]
 

@@ -208,7 +208,7 @@ class _Search(Follower):
         variables = Variables(problem.start(), "params")
         box = make_box(flat.bounds(groups), variables.shape, variables.dtype)
         self._objective = objective = Objective(problem, True, (), variables, box)
-        objective.trust(False, problem.tolerable)
+        objective.trust(False, problem.tolerable, problem.foresee)
         objective.limits_probes = False
         self._test = Stationarity(objective.landscape, optimizer._setting("tolerance_grad"), None)
         self.solver: QuasiNewton | None = None

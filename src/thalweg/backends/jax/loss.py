@@ -64,7 +64,7 @@ class Loss:
         leaves = [float(x) if type(x) is int else x for x in self._params.chosen]
         self.flat = FlatTree(leaves)
         self.start: Vector = self.flat.join(leaves, np)
-        self._fixed, self._inputs = fixed, Parted((args, fixed, key), _is_array)
+        self._fixed, self._inputs = fixed, Parted((args, fixed, key), is_array)
         self.inputs = jax.device_put(self._inputs.chosen)
         self.terms: list[str] = []
         """The names of the terms of the loss, once it has been traced."""
@@ -149,14 +149,14 @@ def _holds(tree: Tree, kind: type) -> list[bool]:
     return [isinstance(node, kind) for node in nodes]
 
 
-def _is_array(leaf: Any) -> bool:
+def is_array(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) or (
         isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "OSU"
     )
 
 
 def _is_inexact_array(leaf: Any) -> bool:
-    return _is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.inexact)
+    return is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.inexact)
 
 
 def _number(value: Any, name: str) -> Array:

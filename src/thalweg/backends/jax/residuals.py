@@ -22,6 +22,14 @@ _MOST_COPIES = 32
 """Of the function's own intermediate values, in one piece."""
 
 
+def flat_residuals(tree: Any) -> Array:
+    parts = list(map(jnp.asarray, jax.tree.leaves(tree)))
+    if not parts:
+        raise ValueError("the function returned no residuals")
+    reals = [jnp.stack([p.real, p.imag], -1) if jnp.iscomplexobj(p) else p for p in parts]
+    return jnp.concatenate([part.reshape(-1) for part in reals])
+
+
 class ResidualFunction(Backend):
     def __init__(self, problem: Loss) -> None:
         self._problem, self._evaluate = problem, jax.jit(self._flat)
@@ -65,11 +73,7 @@ class ResidualFunction(Backend):
         )
 
     def _flat(self, x: Array, inputs: list[Array]) -> Array:
-        parts = list(map(jnp.asarray, jax.tree.leaves(self._problem.call(x, inputs))))
-        if not parts:
-            raise ValueError("the function returned no residuals")
-        reals = [jnp.stack([p.real, p.imag], -1) if jnp.iscomplexobj(p) else p for p in parts]
-        return jnp.concatenate([part.reshape(-1) for part in reals])
+        return flat_residuals(self._problem.call(x, inputs))
 
     def _whole(self, rows: int, x: Array, inputs: list[Array]) -> Array:
         function, size = functools.partial(self._flat, inputs=inputs), len(x)

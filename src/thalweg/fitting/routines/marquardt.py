@@ -42,6 +42,7 @@ from thalweg.fitting.frame import (
     X,
 )
 from thalweg.fitting.routines.differences import embolden, is_stale, measure_blur, plan, resize
+from thalweg.fitting.routines.errors import invert
 from thalweg.fitting.routines.steps import aim, correct, find_newton, set_free
 from thalweg.fitting.routines.tiny import (
     keep_trial,
@@ -58,7 +59,7 @@ from thalweg.ops import maximum, where
 from thalweg.probes.falls import hidden_by_noise, hidden_by_x, negligible, unreachable
 from thalweg.quasi_newton.routines.linear import dot, largest, scale
 
-__all__ = ["advance", "lay_out"]
+__all__ = ["advance", "invert", "lay_out"]
 
 _fit = Fit.from_address
 

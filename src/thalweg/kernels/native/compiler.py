@@ -22,7 +22,7 @@ _SEARCHING = tuple(f"quasi_newton.routines.{name}" for name in ("iteration", "de
 _STEPPING = tuple(
     f"kernels.native.routines.{name}" for name in ("sweep", "team", "bind", "bind_tensors", "rows")
 )
-_FITTING = ("fitting.routines.marquardt",)
+_FITTING = "fitting.routines.marquardt", "fitting.routines.pool"
 _ROOM = 1 << 19  # bytes, which hold all the routines
 _PATIENCE = 60
 """Seconds to wait for another compiler, which may have been suspended, before working beside it."""

@@ -31,7 +31,7 @@ _SOURCES: tuple[str, ...] = (
     "kernels/**/*.py",
     "quasi_newton/**/*.py",
 )
-_SOURCES += "probes/falls.py", "fitting/frame.py", "fitting/routines/*.py"
+_SOURCES += "probes/falls.py", "fitting/*frame.py", "fitting/routines/*.py"
 MATH_FUNCTIONS = [
     name + precision
     for name in ("cos", "exp", "exp2", "floor", "fmod", "log", "pow", "sqrt")
