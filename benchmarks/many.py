@@ -180,7 +180,7 @@ def acquisition():
             return gen_candidates_scipy(starts[:, None], gain, 0.0, 1.0)[1].detach().numpy()
 
         def ours(gain=gain, starts=starts):
-            return -optim.minimize_many(lambda x: -gain(x[:, None]), starts, bounds=(0, 1)).fun
+            return -optim.minimize_many(lambda u: -gain(u[:, None]), starts, bounds=(0, 1)).fun
 
         times, values = {theirs: [], ours: []}, {}
         for run in (theirs, ours) * 3:

@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
+import relaxation
 from numpy.testing import assert_allclose, assert_array_equal
 
 import thalweg as tw
@@ -222,6 +223,14 @@ def test_time_runs_out_for_those_that_are_left():
     many = tw.least_squares_many(misses, START, Y, max_time=0)
     assert set(many.reason) == {"max_time"}
     assert_array_equal(many[3].x, START)
+
+
+@pytest.mark.native
+def test_the_example_has_honest_errors():
+    truth, images = relaxation.phantom(64)
+    t2, error, many = relaxation.fit(images)
+    assert many.success.all()
+    assert (abs(t2 - truth) < error).sum() / len(many) == pytest.approx(0.67, abs=0.03)
 
 
 def test_a_bar(capsys):

@@ -23,13 +23,13 @@ STEP, CORRECTION, POINT, LOW, HIGH, GOAL, PULL, IMAGE, SPARE = range(11, 20)
 AHEAD, BEHIND, ASKED, SPAN, CENTRAL, FIRST, SECOND, ERROR = range(20, 28)
 """Those of differences. A variable that is `ASKED` for goes `AHEAD`, and then `BEHIND` unless that
 is x. `FIRST` and `SECOND` are the lengths of its two differences."""
-LENGTH, MEASURED_NORM, TOO_SHORT, TOO_LONG, LAST_SECOND, VARIANCE, BEST, BOLD = range(28, 36)
+LENGTH, MEASURED_NORM, TOO_SHORT, TOO_LONG, LAST_SECOND, BEST, BOLD = range(28, 35)
 """`LENGTH` is how far a variable goes before its column has changed by all of itself. `BEST`
 is the trial that is being corrected. `BOLD` is 2 while a variable tries long steps, and then 1 if
 they agreed with short ones."""
-EXTENT = 36
+EXTENT = 35
 """The least change of the residuals over which a variable has been seen to bend, or 0."""
-ROWS = 37
+ROWS = 36
 
 
 class Fit(ctypes.Structure):
@@ -50,7 +50,7 @@ class Fit(ctypes.Structure):
             ctypes.c_double,
         ),
         # `blur` is the error of the residuals as a whole, of which `noise` has been measured.
-        *fields("blur noise error leverage last_miss mismatch", ctypes.c_double),
+        *fields("blur noise reach bold_reach error leverage last_miss mismatch", ctypes.c_double),
         # `relief` divides the least damping of a J that has lost rank. `gain` is the last step's.
         *fields("relief gain", ctypes.c_double),
         *fields("radius damping factored length predicted first_misfit", ctypes.c_double),

@@ -52,11 +52,11 @@ def least_squares_many(
 
 
 class MappedFunction(Function):
-    """Points go in groups of one size, so the function is compiled once, and so is its Jacobian."""
+    """Points go in groups of two sizes, so the function is compiled twice at most."""
 
     may_mix_rows = False
-    entries_a_round = 1 << 17
-    _GROUP_ENTRIES = 1 << 13
+    entries_a_round = 1 << 16
+    _GROUP_ENTRIES = 1 << 15
 
     def __init__(self, fun: Any, is_fit: bool, args: Any, batch: Batch) -> None:
         super().__init__(fun, self._derivatives if is_fit else True, args, batch)
@@ -66,7 +66,8 @@ class MappedFunction(Function):
         mapped = (jax.vmap(each, (0, 0, None)) for each in (first, jax.jacfwd(self._flat)))
         self._compiled_values, self._compiled_derivatives = map(jax.jit, mapped)
         entries = max((array.size // max(len(array), 1) for array in batch.data), default=0)
-        self._group = min(max(self._GROUP_ENTRIES // max(entries, 32), 8), batch.count)
+        large = max(self._GROUP_ENTRIES // max(entries, 32), 64)
+        self._large, self._small = large, min(large // 8, batch.count)
 
     def _values(self, points: Any, owners: Owners) -> NDArray[Any]:
         return self._in_groups(self._compiled_values, points, owners)
@@ -75,15 +76,13 @@ class MappedFunction(Function):
         return self._in_groups(self._compiled_derivatives, points, owners)
 
     def _in_groups(self, compiled: Any, points: Any, owners: Owners) -> NDArray[Any]:
-        count = len(points)
-        groups = np.minimum(np.arange(count + -count % self._group), count - 1)
-        parts = [
-            compiled(
-                points[own], [np.asarray(a).take(owners[own], 0) for a in self.rows], self._inputs
-            )
-            for own in groups.reshape(-1, self._group)
-        ]
-        return flat_rows(np.concatenate(parts)[:count], count)
+        count, parts, first = len(points), [], 0
+        while first < count:
+            size = self._large if count - first > self._large // 2 else self._small
+            own = np.minimum(np.arange(first, first := first + size), count - 1)
+            rows = [np.asarray(array).take(owners[own], 0) for array in self.rows]
+            parts.append(compiled(points[own], rows, self._inputs))
+        return flat_rows((np.concatenate(parts) if parts[1:] else np.asarray(parts[0]))[:count], count)
 
     def _flat(self, x: Array, rows: list[Array], inputs: list[Array]) -> Array:
         return flat_residuals(self.fun(self.batch.shaped(x), *rows, *self._shared.whole(inputs)))

@@ -31,6 +31,8 @@ class Roughness(NamedTuple):
     is_kink: bool = False
     misfit: float = math.inf
     """What was left of the values, even if that was less than the noise assumed."""
+    is_jump: bool = False
+    """Whether the kink is a step that is far too large for noise."""
 
 
 def mixture(size: int) -> Vector:

@@ -12,12 +12,12 @@ from thalweg.asking import Answer, Asking, JacobianRequest, ResidualRequest
 from thalweg.fitting import frame
 from thalweg.fitting.losses import LevenbergMarquardt
 from thalweg.fitting.machine import Derivatives, Machine
+from thalweg.fitting.routines.sums import long_dot
 from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
 from thalweg.loading import LOADING
 from thalweg.probes.falls import DOUBLE, SINGLE
 from thalweg.problem.objective import RAISED, Objective
-from thalweg.quasi_newton.routines.linear import dot
 from thalweg.snapshot import Keys
 from thalweg.solver.endings import Ending
 
@@ -181,7 +181,7 @@ class Residuals(Objective):
         """To the bits that a machine finds."""
         r = self._softened(residuals)
         is_tiny = frame.is_tiny(self.landscape.size, len(r)) and self._sparsity is None
-        return super()._number(float(dot(r, r) if is_tiny else frame.sum_of_squares(r)))
+        return super()._number(float(long_dot(r, r) if is_tiny else frame.sum_of_squares(r)))
 
     def _softened(self, residuals: Vector) -> Vector:
         return self.method.softened(residuals) if self._is_robust else residuals

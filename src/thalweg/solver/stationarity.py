@@ -161,7 +161,7 @@ class Stationarity(Resumable):
         if finding.is_doubtful or not is_negligible:
             rough = yield from self.measure_roughness(at, finding)
             # A kink passes for a steep curvature. A level floor, or one variable, hides nothing.
-            if rough.is_kink and self._size > 1 and (finding.fall or self._is_jump(at, rough)):
+            if rough.is_kink and self._size > 1 and (finding.fall or rough.is_jump):
                 return Ending(Status.KINK).adding(Remark.GRADIENT, grad_norm=at.grad_norm)
             if landscape.differences and rough.noise > self.energy / 1e3:  # it spoilt the probes
                 return None
@@ -206,8 +206,9 @@ class Stationarity(Resumable):
         """Any noise that this finds is more than was assumed, and is allowed for from now on."""
         site = self._landscape.site(at.x, at.fun, None)
         rough = yield from roughness(site, finding.spans * mixture(at.x.size))
-        if self._is_jump(at, rough):
-            return rough._replace(noise=0.0, is_kink=True)
+        # No noise is larger than a whole fall that it has let the run make.
+        if rough.noise > abs(at.fun) + self._landscape.gain(at.fun) > 2 * abs(at.fun):
+            return Roughness(is_kink=True, is_jump=True)
         if rough.noise:
             self._landscape.allow_for(2 * rough.noise, at.fun)
         # Within a thousand roundings of a zero at the origin, cancellation looks like a kink.
@@ -216,10 +217,6 @@ class Stationarity(Resumable):
 
     def free_gradient(self, at: Solver) -> Vector:
         return self._landscape.projected(at.x, at.jac)
-
-    def _is_jump(self, at: Solver, rough: Roughness) -> bool:
-        """No noise is larger than a whole fall that it has let the run make."""
-        return rough.misfit > abs(at.fun) + self._landscape.gain(at.fun) > 2 * abs(at.fun)
 
     def _precision(self, at: Solver, finding: Finding) -> Ending:
         """The ending for a point at which rounding hides the little that is left."""

@@ -39,6 +39,8 @@ from thalweg.quasi_newton.routines.linear import dot, largest
 
 _ATTEMPTS, _BLIND_ATTEMPTS = 10, 3
 """For one Jacobian; and of those, for a variable that has no effect at all."""
+_WORST_FORWARD = 1e-2
+"""The error beyond which a forward difference is made again."""
 _BENT = 0.03
 """A second difference of this share of the first shows a step to be too long."""
 
@@ -49,6 +51,8 @@ def measure_blur(fit: Fit) -> None:
     for i in each(fit.size):
         v[SPARE, i] = where(v[ERROR, i] < _BENT * _BENT, v[NORM, i] * v[X, i], 0.0)
     fit.blur = fit.eps * math.sqrt(fit.value + dot(v[SPARE], v[SPARE])) + fit.noise
+    usual = max(10 * math.sqrt(fit.first_value), fit.blur * (1e3 if fit.eps > 1e-9 else 1e6))
+    fit.reach, fit.bold_reach = usual if usual else math.inf, usual + 100 * fit.blur / fit.eps
 
 
 def plan(fit: Fit) -> None:
@@ -59,9 +63,9 @@ def plan(fit: Fit) -> None:
     for i in each(fit.size):
         is_known = (v[NORM, i] > 0) & (v[LENGTH, i] > 0)
         v[CENTRAL, i] = where(is_known, 1.0 * fit.is_central, 1.0)
-        v[SPAN, i] = _span(fit, v, i, v[CENTRAL, i])
         v[ASKED, i], v[TOO_SHORT, i], v[TOO_LONG, i], v[LAST_SECOND, i] = 1.0, 0.0, math.inf, 0.0
         v[AHEAD, i], v[BEHIND, i] = v[X, i], v[X, i]
+    _set_spans(fit)
     _place(fit)
 
 
@@ -70,12 +74,24 @@ def resize(fit: Fit) -> bool:
     v = matrix(fit.vectors, ROWS, fit.size)
     fit.attempts += 1
     _take_norms(fit)
-    _notice_noise(fit)
-    blur = real(fit.blur)
+    if fit.attempts > 1:
+        _notice_noise(fit)
+    blur, has_central = real(fit.blur), largest(v[CENTRAL]) > 0
+    if has_central:
+        _take_lengths(fit)
+    for i in each(fit.size):
+        span, first = abs(v[AHEAD, i] - v[X, i]), v[FIRST, i]
+        bent = maximum(span / v[LENGTH, i], first / _reach(fit, v, i))
+        error = where(v[CENTRAL, i] != 0, bent * bent, bent) / 2 + blur / first
+        v[ERROR, i] = where(v[ASKED, i] != 0, where(error < 1, error, 1.0), v[ERROR, i])
+    return (has_central or largest(v[ERROR]) > _WORST_FORWARD) and _ask_again(fit)
+
+
+def _take_lengths(fit: Fit) -> None:
+    v, blur = matrix(fit.vectors, ROWS, fit.size), real(fit.blur)
     for i in each(fit.size):
         span, first, second = abs(v[AHEAD, i] - v[X, i]), v[FIRST, i], v[SECOND, i]
-        is_asked, is_central = v[ASKED, i] != 0, v[CENTRAL, i] != 0
-        is_measured = is_asked & is_central
+        is_measured = (v[ASKED, i] != 0) & (v[CENTRAL, i] != 0)
         length = span * first / maximum(second, 4 * blur)
         v[LENGTH, i] = where(is_measured, where(length < math.inf, length, 0.0), v[LENGTH, i])
         v[MEASURED_NORM, i] = where(is_measured, v[NORM, i], v[MEASURED_NORM, i])
@@ -83,19 +99,26 @@ def resize(fit: Fit) -> bool:
         is_curved &= first <= _BENT * _reach(fit, v, i)
         extent, least = first * first / second, v[EXTENT, i]
         v[EXTENT, i] = where(is_curved & ((least == 0) | (extent < least)), extent, least)
-        bent = maximum(span / v[LENGTH, i], first / _reach(fit, v, i))
-        error = where(is_central, bent * bent, bent) / 2 + blur / first
-        v[ERROR, i] = where(is_asked, where(error < 1, error, 1.0), v[ERROR, i])
 
+
+def _ask_again(fit: Fit) -> bool:
+    """By central differences, with steps between those found too short and too long."""
+    v, blur = matrix(fit.vectors, ROWS, fit.size), real(fit.blur)
+    for i in each(fit.size):
+        v[SPARE, i], v[CENTRAL, i] = v[CENTRAL, i], 1.0
+    _set_spans(fit)
+    for i in each(fit.size):
+        span, first, second = abs(v[AHEAD, i] - v[X, i]), v[FIRST, i], v[SECOND, i]
+        is_asked, is_central, fitting = v[ASKED, i] != 0, v[SPARE, i] != 0, v[SPAN, i]
+        is_measured, is_seen = is_asked & is_central, first + second > 0
         is_bent = (second > _BENT * first) & (second > 30 * blur)
         is_long = np.logical_not(first + second < math.inf) | is_bent
         is_long |= (first > _BENT * _reach(fit, v, i)) | (v[BOLD, i] < 0)
-        fitting, is_seen = _span(fit, v, i, 1.0), first + second > 0
         blind = span * where(is_seen, 1e3, 1e4 if fit.is_single else 1e6)
         better = where(first > 30 * blur, fitting, blind)
         may_grow = is_seen | (fit.attempts < _BLIND_ATTEMPTS) | (v[TOO_LONG, i] < math.inf)
         is_short = np.logical_not(is_long) & may_grow & (better > 30 * span)
-        is_short &= np.logical_not(error < math.sqrt(fit.eps))
+        is_short &= v[ERROR, i] >= math.sqrt(fit.eps)
         better = where(is_long, span * 1e-3, better)
         better = where(v[BOLD, i] < 0, fitting, better)
 
@@ -103,12 +126,12 @@ def resize(fit: Fit) -> bool:
         v[TOO_LONG, i] = long = where(is_measured & is_long, span, v[TOO_LONG, i])
         is_outside = (short > 0) & (long < math.inf) & ((better < 2 * short) | (better > long / 2))
         better = where(is_outside, sqrt(short) * sqrt(long), better)
-        is_off = where(is_central, (is_long | is_short) & (long > 10 * short), v[ERROR, i] > 1e-2)
+        is_missized = (is_long | is_short) & (long > 10 * short)
+        is_off = where(is_central, is_missized, v[ERROR, i] > _WORST_FORWARD)
         v[LAST_SECOND, i] = where(is_measured & is_bent, second, 0.0)
         v[ASKED, i] = where(is_asked & is_off & (fit.attempts < _ATTEMPTS), 1.0, 0.0)
-        v[SPAN, i] = where(is_central, better, fitting)
-        v[CENTRAL, i], v[BOLD, i] = maximum(v[CENTRAL, i], v[ASKED, i]), maximum(v[BOLD, i], 0.0)
-    return _place(fit)
+        v[SPAN, i], v[BOLD, i] = where(is_central, better, fitting), maximum(v[BOLD, i], 0.0)
+    return largest(v[ASKED]) > 0 and _place(fit)
 
 
 def embolden(fit: Fit) -> bool:
@@ -153,9 +176,8 @@ def _take_norms(fit: Fit) -> None:
 def _reach(fit: Fit, v: Any, i: Any) -> Any:
     """The change of the residuals over which they are taken to be far from linear. No second
     difference shows that of an odd function, so the first residuals stand for it."""
-    usual = max(10 * math.sqrt(fit.first_value), fit.blur * (1e3 if fit.eps > 1e-9 else 1e6))
     is_bold = (v[BOLD, i] > 0) & (v[EXTENT, i] == 0)
-    return where(is_bold, usual + 100 * fit.blur / fit.eps, usual if usual else math.inf)
+    return where(is_bold, fit.bold_reach, fit.reach)
 
 
 def _notice_noise(fit: Fit) -> None:
@@ -175,18 +197,26 @@ def _notice_noise(fit: Fit) -> None:
         fit.attempts = min(fit.attempts, 5)
 
 
-def _span(fit: Fit, v: Any, i: Any, central: Any) -> Any:
-    extent = minimum(v[NORM, i] * v[LENGTH, i], _reach(fit, v, i))
-    # A variable that has bent before, and seems straight, may be at an inflection.
-    cautious = maximum(v[EXTENT, i], _reach(fit, v, i) / 30)
-    extent = where(v[EXTENT, i] > 0, minimum(extent, cautious), extent)
-    # As the residuals vanish at the origin, the terms that cancel in them keep their rounding.
-    share = maximum(fit.eps * minimum(extent, math.sqrt(fit.first_value)), fit.blur) / extent
-    quarter = sqrt(sqrt(share))  # roots give the same bits compiled or not, as powers may not
-    third = quarter * sqrt(sqrt(quarter * sqrt(quarter)))
-    span = extent / v[NORM, i] * where(central != 0, third, 2 * sqrt(share))
-    guess = math.sqrt(math.sqrt(fit.eps)) * where(v[X, i] == 0, 1.0, abs(v[X, i]))
-    return where((span > 0) & (span < math.inf), span, guess)
+def _set_spans(fit: Fit) -> None:
+    """Near the square root of the share of rounding, or for a central difference its cube root.
+    Roots give the same bits compiled or not, as powers may not."""
+    v = matrix(fit.vectors, ROWS, fit.size)
+    has_central, first_size = largest(v[CENTRAL]) > 0, math.sqrt(fit.first_value)
+    first_share = math.sqrt(math.sqrt(fit.eps))
+    for i in each(fit.size):
+        reach = _reach(fit, v, i)
+        # A variable that has bent before, and seems straight, may be at an inflection.
+        cautious = where(v[EXTENT, i] > 0, maximum(v[EXTENT, i], reach / 30), reach)
+        extent = minimum(v[NORM, i] * v[LENGTH, i], minimum(reach, cautious))
+        # As the residuals vanish at the origin, the terms that cancel in them keep their rounding.
+        root = sqrt(maximum(fit.eps * minimum(extent, first_size), fit.blur) / extent)
+        share = 2 * root
+        if has_central:
+            third = sqrt(root * sqrt(sqrt(root * sqrt(root))))
+            share = where(v[CENTRAL, i] != 0, third, share)
+        span = extent / v[NORM, i] * share
+        guess = first_share * where(v[X, i] == 0, 1.0, abs(v[X, i]))
+        v[SPAN, i] = where((span > 0) & (span < math.inf), span, guess)
 
 
 def _place(fit: Fit) -> bool:

@@ -21,10 +21,10 @@ from thalweg.fitting.frame import (
     POINT,
     ROWS,
     SECOND,
-    VARIANCE,
     Fit,
     X,
 )
+from thalweg.fitting.routines.sums import long_dot
 from thalweg.kernels.native.routines.portable import each, matrix, unless_remote, vector
 from thalweg.probes.falls import parabola
 from thalweg.quasi_newton.routines.linear import add, dot, scale
@@ -38,7 +38,7 @@ def list_trial(fit: Fit) -> None:
 
 @unless_remote
 def trial_value(fit: Fit) -> Any:
-    return dot(vector(fit.answers, fit.rows), vector(fit.answers, fit.rows))
+    return long_dot(vector(fit.answers, fit.rows), vector(fit.answers, fit.rows))
 
 
 @unless_remote
@@ -81,8 +81,8 @@ def take_differences(fit: Fit) -> None:
             behind = answers[k]
             for j in each(fit.rows):
                 ahead[j], behind[j] = parabola(ahead[j], behind[j] - r[j], b / a)
-            v[SECOND, i], k = math.sqrt(dot(behind, behind)), k + 1
-        v[FIRST, i] = math.sqrt(dot(ahead, ahead))
+            v[SECOND, i], k = math.sqrt(long_dot(behind, behind)), k + 1
+        v[FIRST, i] = math.sqrt(long_dot(ahead, ahead))
         scale(matrix(fit.columns, fit.size, fit.rows)[i], 1 / a, ahead)
 
 
@@ -92,8 +92,8 @@ def linearise(fit: Fit) -> None:
     v, columns = matrix(fit.vectors, ROWS, fit.size), matrix(fit.columns, fit.size, fit.rows)
     units = matrix(fit.answers, fit.size, fit.rows)
     for i in range(fit.size):
-        v[NORM, i] = math.sqrt(dot(columns[i], columns[i]))
-        v[GRADIENT, i] = dot(columns[i], vector(fit.residuals, fit.rows))
+        v[NORM, i] = math.sqrt(long_dot(columns[i], columns[i]))
+        v[GRADIENT, i] = long_dot(columns[i], vector(fit.residuals, fit.rows))
         scale(units[i], 1 / v[NORM, i] if v[NORM, i] > 0 else 0.0, columns[i])
     _triangulate(units, matrix(fit.factor, fit.size, fit.size))
 
@@ -117,7 +117,7 @@ def solve(fit: Fit, pull: Any, out: Any) -> None:
     damped = matrix(fit.damped, size, size)
     for i in range(size):
         out[i] = -pull[i] / v[NORM, i] if v[FREE, i] else 0.0
-    _solve_lower(damped, out)
+    _solve_lower(damped, out, 0)
     for i in range(size - 1, -1, -1):
         out[i] /= damped[i, i]
         for j in range(i):
@@ -129,14 +129,14 @@ def solve(fit: Fit, pull: Any, out: Any) -> None:
 def leverage(fit: Fit) -> Any:
     """The trace of that inverse, for columns of length 1: about the square of J's condition."""
     size, v = fit.size, matrix(fit.vectors, ROWS, fit.size)
-    unit = vector(fit.work, size)
+    unit, total = vector(fit.work, size), 0.0
     for i in range(size):
         for j in each(size):
             unit[j] = 0.0
         unit[i] = v[FREE, i]
-        _solve_lower(matrix(fit.damped, size, size), unit)
-        v[VARIANCE, i] = dot(unit, unit)
-    return dot(v[VARIANCE], v[FREE])
+        _solve_lower(matrix(fit.damped, size, size), unit, i)
+        total += dot(unit, unit)
+    return total
 
 
 @unless_remote
@@ -155,7 +155,7 @@ def gram_times(fit: Fit, step: Any, out: Any) -> None:
 def pull_of_trial(fit: Fit, out: Any) -> None:
     """out ← Jᵀ times the trial's residuals."""
     for i in range(fit.size):
-        out[i] = dot(matrix(fit.columns, fit.size, fit.rows)[i], vector(fit.answers, fit.rows))
+        out[i] = long_dot(matrix(fit.columns, fit.size, fit.rows)[i], vector(fit.answers, fit.rows))
 
 
 @unless_remote
@@ -166,22 +166,24 @@ def miss(fit: Fit, step: Any) -> Any:
     add(rest, -1.0, vector(fit.residuals, fit.rows))
     for i in range(fit.size):
         add(rest, -step[i], matrix(fit.columns, fit.size, fit.rows)[i])
-    return math.sqrt(dot(rest, rest))
+    return math.sqrt(long_dot(rest, rest))
 
 
 def _triangulate(columns: Any, out: Any) -> None:
     """By modified Gram–Schmidt, whose R is as accurate as Householder's. It spoils `columns`."""
     for i in range(len(columns)):
-        square = dot(columns[i], columns[i])
+        square = long_dot(columns[i], columns[i])
         out[i, i] = length = math.sqrt(square)
         for j in range(i + 1, len(columns)):
-            share = dot(columns[i], columns[j]) / square if square > 0 else 0.0
+            share = long_dot(columns[i], columns[j]) / square if square > 0 else 0.0
             add(columns[j], -share, columns[i])
             out[j, i], out[i, j] = share * length, 0.0
 
 
-def _solve_lower(triangle: Any, v: Any) -> None:
-    for i in range(len(v)):
-        for j in range(i):
-            v[i] -= triangle[i, j] * v[j]
-        v[i] /= triangle[i, i]
+def _solve_lower(triangle: Any, v: Any, first: int) -> None:
+    """For a v that is zero before its `first`."""
+    for i in range(first, len(v)):
+        rest = v[i]
+        for j in range(first, i):
+            rest -= triangle[i, j] * v[j]
+        v[i] = rest * (1 / triangle[i, i])

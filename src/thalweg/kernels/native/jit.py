@@ -119,7 +119,7 @@ def compile_text(text: str, name: str, exports: Sequence[str]) -> bytes:
         elif not symbol.is_declaration:
             symbol.linkage = "internal"
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = False
+    options.loop_unrolling, options.slp_vectorization = False, True
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     return bytes(machine.emit_object(module))
