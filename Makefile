@@ -9,7 +9,7 @@ demo: .venv/.plot
 	$(BIN)/python examples/smoothing.py
 	$(BIN)/python examples/watch_smoothing.py
 
-test: .venv/.test browser
+test: .venv/.test .venv/.jaxkan browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -26,7 +26,7 @@ installs: .venv/.test
 platforms: .venv/.core-test
 	$(BIN)/python tests/platforms.py $(ONLY)
 
-bench: .venv/.bench
+bench: .venv/.bench .venv/.jaxkan
 	$(BIN)/python -m benchmarks $(ONLY)
 
 experiments: .venv/.experiments
@@ -41,6 +41,11 @@ browser: .venv/.test
 		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y chromium; } \
 		|| $(BIN)/playwright install chromium
 
+# jaxKAN is pure Python and runs on this release, though its metadata stops at 3.12.
+.venv/.jaxkan: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --ignore-requires-python jaxkan==0.3.7
+	touch $@
+
 .venv/.plot .venv/.test .venv/.core-test .venv/.bench .venv/.experiments: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

@@ -82,7 +82,7 @@ class Problem:
                 )
                 return Outcome(result.success, 2 * result.cost, len(values))
             result = tw.least_squares(counted, start, bounds=tw.Bounds(*self.bounds), errors=None)
-        except (Spent, ValueError):  # as for bounds, which "lm" does not take
+        except Spent, ValueError:  # as for bounds, which "lm" does not take
             return Outcome(False, np.nanmin([np.inf, *values]), len(values))
         left = 0.0
         if result.success and result.fun > REACHED:

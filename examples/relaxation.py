@@ -11,7 +11,7 @@ NOISE = 15.0
 
 
 def phantom(side=256):
-    """The true T₂ of each pixel, and the image at each echo. Outside the disc there is no signal."""
+    """The true T₂ of each pixel, and the image at each echo. Only the disc has a signal."""
     y, x = np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
     t2 = np.where(np.hypot(x, y) < 0.9, 0.06, np.nan)
     for i, value in enumerate((0.02, 0.04, 0.09, 0.13, 0.18)):

@@ -13,10 +13,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 HOME = ROOT / "build/platforms"
-PYTHON = "3.11"  # later ones ask Windows for its version in a way that Wine 8 lacks
+PYTHON = (ROOT / ".python-version").read_text().strip()
 PACKAGES = [
     f"{name}=={version(name)}"
-    for name in ("filelock", "llvmlite", "numba", "numpy", "safetensors", "scipy", "tqdm")
+    for name in (
+        "filelock",
+        "greenlet",
+        "llvmlite",
+        "numba",
+        "numpy",
+        "safetensors",
+        "scipy",
+        "tqdm",
+    )
 ] + ["colorama", "hypothesis", "pandas", "pytest", "pytest-xdist", "tzdata"]
 DEBIAN = {
     "wine": ["wine", "wine64"],
@@ -76,6 +85,7 @@ def check(*python, **environment):
 def windows():
     prefix = from_conda("windows", "win-64", f"python={PYTHON}")
     install_wheels(prefix / "Lib/site-packages", "win_amd64")
+    (prefix / "DLLs/_wmi.pyd").unlink(missing_ok=True)  # Wine 8 lacks what it asks of Windows
     # Rust's wheels take random bytes from a library that Wine 8 lacks. Another has the function.
     exports = HOME / "bcryptprimitives.def"
     exports.write_text(

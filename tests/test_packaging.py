@@ -10,7 +10,7 @@ from hatchling.builders.wheel import WheelBuilder
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
-LINUX = {"sys_platform": "linux", "platform_machine": "x86_64", "python_version": "3.13"}
+LINUX = {"sys_platform": "linux", "platform_machine": "x86_64", "python_version": "3.15"}
 
 
 def build(folder, platform, monkeypatch):

@@ -5,11 +5,9 @@ is told the answer through `send`, and returns what it found.
 """
 
 from collections.abc import Generator, Iterable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
-Found = TypeVar("Found")
-
-Answer: TypeAlias = tuple[float, Any]
+type Answer = tuple[float, Any]
 """A value, which may be NaN, and the gradient or None."""
 
 
@@ -49,4 +47,4 @@ class JacobianRequest(NamedTuple):
     x: Any
 
 
-Asking: TypeAlias = Generator[Trial | Request | ResidualRequest | JacobianRequest, Any, Found]
+type Asking[Found] = Generator[Trial | Request | ResidualRequest | JacobianRequest, Any, Found]

@@ -137,7 +137,7 @@ def _pairs(bounds: Any, size: int) -> NDArray[Any]:
             if (pairs := as_array(items)).shape[-1:] == (2,):
                 return pairs
         return as_array(_unwrapped(items))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(_FORMS) from None
 
 

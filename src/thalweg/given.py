@@ -1,11 +1,11 @@
 """Numbers as users give them."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Layout: TypeAlias = dict[str, tuple[int, ...]]
+type Layout = dict[str, tuple[int, ...]]
 """The names and shapes of the arrays that make up a flat vector."""
 
 
@@ -37,6 +37,6 @@ def _as_floats(objects: NDArray[Any]) -> NDArray[Any]:
         for kind in (float, complex):
             try:
                 return np.array(list(map(kind, objects.ravel().tolist()))).reshape(objects.shape)
-            except (TypeError, ValueError, OverflowError):
+            except TypeError, ValueError, OverflowError:
                 continue
     return objects

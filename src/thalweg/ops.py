@@ -6,11 +6,11 @@ and the symbols from which kernels are made. Arithmetic, comparisons and `abs` n
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 __all__ = ["cos", "exp", "floor", "log", "maximum", "minimum", "sign", "sqrt", "where"]
 
-Real: TypeAlias = Any
+type Real = Any
 """A number, an array of numbers, or a symbol that stands for either."""
 
 _NUMBERS = frozenset({float, int, bool})

@@ -8,7 +8,7 @@ of no steps is skipped.
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 from thalweg.ops import Real, cos, floor, log, maximum, minimum, sqrt, where
 from thalweg.settings import (
@@ -39,8 +39,8 @@ __all__ = [
     "warmup",
 ]
 
-Schedule: TypeAlias = Callable[[Real], Real]
-Hyper: TypeAlias = float | Schedule
+type Schedule = Callable[[Real], Real]
+type Hyper = float | Schedule
 """A hyperparameter: a number, or a schedule of numbers."""
 
 _GROWTH = Range("a finite number of at least 1", lambda v: 1 <= v < math.inf)

@@ -1,13 +1,13 @@
 """The part of an object that a resumed run needs, as plain numbers and arrays."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
-Snapshot: TypeAlias = dict[str, Any]
+type Snapshot = dict[str, Any]
 """It shares its large arrays with its owner, so it is cheap enough to take at every step."""
-Keys: TypeAlias = Mapping[str, str]
+type Keys = Mapping[str, str]
 """From the keys of a checkpoint, which are its format, to the attributes that hold their values."""
 
 

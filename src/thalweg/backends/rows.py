@@ -26,7 +26,7 @@ class ByRowsIfSound:
                 found, jacobian = self._by_rows(x)
                 if factor := self._agreement(found, residuals):
                     return jacobian if factor == 1 else jacobian * factor
-            except (TypeError, ValueError, IndexError, RuntimeError):  # it needs all of its rows
+            except TypeError, ValueError, IndexError, RuntimeError:  # it needs all of its rows
                 pass
             self._by_rows = None
         return self._whole(x)

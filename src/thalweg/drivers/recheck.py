@@ -21,7 +21,7 @@ class Evaluation(NamedTuple):
     fun: float
     more: Any
 
-    def equals(self, other: "Evaluation") -> bool:
+    def equals(self, other: Evaluation) -> bool:
         if self.fun != other.fun:
             return False
         return (
@@ -30,7 +30,7 @@ class Evaluation(NamedTuple):
             or np.array_equal(self.more, other.more, equal_nan=True)
         )
 
-    def is_near(self, other: "Evaluation", eps: float) -> bool:
+    def is_near(self, other: Evaluation, eps: float) -> bool:
         """Within what another machine's rounding may account for."""
         if not math.isclose(self.fun, other.fun, rel_tol=1000 * eps):
             return False

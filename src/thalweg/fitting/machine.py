@@ -41,7 +41,7 @@ class Derivatives(NamedTuple):
     eps: float
     are_given: bool
     are_central: bool = False
-    pattern: "Pattern | None" = None
+    pattern: Pattern | None = None
 
 
 class Machine:

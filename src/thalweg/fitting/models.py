@@ -32,7 +32,7 @@ class Model(ABC):
         self.jacobian = jacobian
 
     @staticmethod
-    def of(jacobian: Any) -> "Model":
+    def of(jacobian: Any) -> Model:
         if isinstance(jacobian, np.ndarray):
             return DenseModel(jacobian)
         return SparseModel(jacobian) if scipy.sparse.issparse(jacobian) else OperatorModel(jacobian)

@@ -6,7 +6,7 @@ schedule, or be traced.
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 
 import jax
 from optax import GradientTransformationExtraArgs as Transformation
@@ -16,9 +16,8 @@ from thalweg.backends.jax.step import FirstOrder
 from thalweg.rules import Rule, variants
 from thalweg.settings import NON_NEGATIVE
 
-Number: TypeAlias = Any
+type Number = Any
 """A number, an array of one, or a schedule."""
-Alias = TypeVar("Alias", bound=Callable[..., Transformation])
 
 _MOMENTS = {"m": "mu", "v": "nu", "u": "nu", "v_max": "nu_max", "velocity": "trace"}
 _STAND_INS = {"threshold": 5.0}
@@ -31,7 +30,7 @@ class Options(TypedDict, total=False):
     nonfinite: str
 
 
-def _with_options(alias: Alias) -> Alias:
+def _with_options[Alias: Callable[..., Transformation]](alias: Alias) -> Alias:
     """Spell the options out in the signature, which `optax.inject_hyperparams` reads."""
     signature, kind = inspect.signature(alias), inspect.Parameter.KEYWORD_ONLY
     options = [

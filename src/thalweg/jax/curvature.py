@@ -34,7 +34,7 @@ class Ring(NamedTuple):
     pairs: Array
     scale: Array
 
-    def learn(self, s: Array, y: Array, promise: Array, method: Any, rounding: Any) -> "Ring":
+    def learn(self, s: Array, y: Array, promise: Array, method: Any, rounding: Any) -> Ring:
         """A pair without positive curvature changes nothing."""
         curvature, change, memory = dot(s, y), dot(y, y), len(self.gram) // 2
         # Where units are far apart, yᵀy may overflow, and `from_widths` does without it.
@@ -119,7 +119,7 @@ class Matrix(NamedTuple):
     inverse: Array
     pairs: Array
 
-    def learn(self, s: Array, y: Array, promise: Array, method: Any, rounding: Any) -> "Matrix":
+    def learn(self, s: Array, y: Array, promise: Array, method: Any, rounding: Any) -> Matrix:
         curvature = dot(s, y)
         is_sound = recursion.is_sound(curvature)
         is_diagonal = jnp.eye(len(s), dtype=bool)

@@ -82,7 +82,9 @@ class MappedFunction(Function):
             own = np.minimum(np.arange(first, first := first + size), count - 1)
             rows = [np.asarray(array).take(owners[own], 0) for array in self.rows]
             parts.append(compiled(points[own], rows, self._inputs))
-        return flat_rows((np.concatenate(parts) if parts[1:] else np.asarray(parts[0]))[:count], count)
+        return flat_rows(
+            (np.concatenate(parts) if parts[1:] else np.asarray(parts[0]))[:count], count
+        )
 
     def _flat(self, x: Array, rows: list[Array], inputs: list[Array]) -> Array:
         return flat_residuals(self.fun(self.batch.shaped(x), *rows, *self._shared.whole(inputs)))

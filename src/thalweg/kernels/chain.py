@@ -33,14 +33,14 @@ class Loops(NamedTuple):
     is_native: bool
 
     @classmethod
-    def native(cls) -> "Loops":
+    def native(cls) -> Loops:
         with LOADING:
             from thalweg.kernels.native.jit import kernel
 
         return cls(kernel, CHAIN_BLOCK, True)
 
     @classmethod
-    def plain(cls) -> "Loops":
+    def plain(cls) -> Loops:
         """Only interpreted routines can call these."""
         with LOADING:
             from thalweg.kernels.numpy import links, loop

@@ -4,13 +4,10 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from typing import TypeVar
 
 from thalweg.kernels.native.layout import IS_AS_ASSUMED
 from thalweg.loading import LOADING
 from thalweg.settings import one_of
-
-Built = TypeVar("Built")
 
 _is_native: bool | None = None
 
@@ -30,7 +27,7 @@ def is_native() -> bool:
     return bool(_is_native)
 
 
-def natively(build: Callable[[], Built]) -> Built | None:
+def natively[Built](build: Callable[[], Built]) -> Built | None:
     """What `build` makes with the compiler, or None if NumPy must serve."""
     if not is_native():
         return None

@@ -1,14 +1,14 @@
 """NumPy arrays as raw memory."""
 
 import ctypes
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from thalweg.kernels.native.layout import IS_AS_ASSUMED, OBJECT_HEADER
 
-Vector: TypeAlias = NDArray[Any]
+type Vector = NDArray[Any]
 """A flat, contiguous array of float32 or float64."""
 
 _CACHE_LINE = 64

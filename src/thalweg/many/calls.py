@@ -106,7 +106,7 @@ def minimizing(
     max_time: float | None = None,
     target: float | None = None,
 ) -> Task:
-    def run(member: "Member", start: Any, **given: Any) -> Result:
+    def run(member: Member, start: Any, **given: Any) -> Result:
         return solve(member, start, method, member, **given, **options)
 
     limits = checked_limits(gtol, max_steps, max_evals, max_time, target)
@@ -124,7 +124,7 @@ def fitting(
     max_time: float | None = None,
     target: float | None = None,
 ) -> Task:
-    def run(member: "Member", start: Any, **given: Any) -> Result:
+    def run(member: Member, start: Any, **given: Any) -> Result:
         return fit(member, start, member, loss, f_scale, None, **given, **options)[0]
 
     limits = checked_limits(gtol, max_steps, max_evals, max_time, target)

@@ -121,7 +121,7 @@ class Results(Columns):
         self._reasons += [Reason(reason) for reason, _ in endings]
 
     @staticmethod
-    def joined(parts: "list[Results]") -> "Results":
+    def joined(parts: list[Results]) -> Results:
         table, endings = np.concatenate([part.table for part in parts]), list[tuple[str, str]]()
         splits = np.cumsum(list(map(len, parts)))[:-1]
         for part, codes in zip(parts, np.split(table[:, ENDING], splits), strict=True):

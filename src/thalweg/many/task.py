@@ -37,7 +37,7 @@ class Task(NamedTuple):
             return rows[:, 0]
         if self.fit.loss != "linear":
             rows = self.fit.softened(rows.ravel()).reshape(rows.shape)
-        return np.square(rows, dtype=float).sum(1).astype(rows.dtype)  # type: ignore[no-any-return]
+        return np.square(rows, dtype=float).sum(1).astype(rows.dtype)
 
     def outline(self, batch: Batch) -> Outline:
         return Outline(batch.size, batch.dtype, batch.names, self.limits, bool(self.errors))

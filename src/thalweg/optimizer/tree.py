@@ -56,7 +56,7 @@ class Tree:
     def _leaves_or_none(self, value: Any) -> tuple[Any, ...]:
         try:
             return tuple(self.leaves(value, ""))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return ()
 
     def build(self, leaves: Iterator[Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from thalweg.asking import Answer, Asking, Found, Trial
+from thalweg.asking import Answer, Asking, Trial
 from thalweg.box import Box
 from thalweg.given import as_array
 from thalweg.kernels.memory import Vector
@@ -100,7 +100,7 @@ class Objective(Resumable):
         if differences := self.landscape.differences:
             differences.count = count
 
-    def answer(self, asking: Asking[Found]) -> Found:
+    def answer[Found](self, asking: Asking[Found]) -> Found:
         """Tell a solver all that it asks, and return what it finds."""
         message: Any = None  # in turn the question and the answer, so that neither is kept
         while True:

@@ -39,7 +39,7 @@ class Variables:
             raise ValueError(f"{name} must be finite, but {name}{at or ''} is {given[tuple(at)]}")
 
     @staticmethod
-    def of(x0: Any, name: str = "x0") -> "Variables":
+    def of(x0: Any, name: str = "x0") -> Variables:
         return NamedVariables(x0, name) if isinstance(x0, Mapping) else Variables(x0, name)
 
     @property

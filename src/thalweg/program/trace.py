@@ -7,12 +7,12 @@ all elements, such as 1 − β₁ᵗ, are marked, to be computed once a step in 
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn
 
 from thalweg import ops
 from thalweg.ops import Real
 
-Operand: TypeAlias = "Symbol | float"
+type Operand = Symbol | float
 
 
 class Column(NamedTuple):
@@ -75,23 +75,23 @@ class Tracer:
         self._settings, self._carried = settings, carried
         self._nodes: dict[Node, int] = {}
 
-    def load(self, name: str) -> "Symbol":
+    def load(self, name: str) -> Symbol:
         return self._symbol(Node("load", source=self._columns.index(name), varying=True))
 
-    def setting(self, name: str) -> "Symbol":
+    def setting(self, name: str) -> Symbol:
         return self._symbol(Node("setting", source=self._settings.index(name)))
 
-    def carried(self, name: str) -> "Symbol":
+    def carried(self, name: str) -> Symbol:
         return self._symbol(Node("carried", source=self._carried.index(name)))
 
-    def position(self) -> "Word":
+    def position(self) -> Word:
         """Of an element in its array."""
         return Word(self._symbol(Node("position", varying=True)))
 
-    def bits(self, x: Real) -> "Word":
+    def bits(self, x: Real) -> Word:
         return Word(self._symbol(Node("bits", (self.lift(x).index,), varying=True)))
 
-    def real(self, word: "Word") -> "Symbol":
+    def real(self, word: Word) -> Symbol:
         return self.apply("real", word.symbol)
 
     def program(
@@ -114,7 +114,7 @@ class Tracer:
         )
         return Program(*self._signature, tuple(self._nodes), *results)
 
-    def depends(self, result: object, source: "Symbol") -> bool:
+    def depends(self, result: object, source: Symbol) -> bool:
         """Whether `result` is a symbol computed from `source`."""
         reached = {source.index}
         for node, index in self._nodes.items():
@@ -122,20 +122,20 @@ class Tracer:
                 reached.add(index)
         return isinstance(result, Symbol) and result.index in reached
 
-    def apply(self, op: str, *operands: Operand) -> "Symbol":
+    def apply(self, op: str, *operands: Operand) -> Symbol:
         symbols = [self.lift(operand) for operand in operands]
         varying = any(symbol.varying for symbol in symbols)
         return self._symbol(Node(op, tuple(symbol.index for symbol in symbols), 0, varying))
 
-    def __getattr__(self, op: str) -> Callable[..., "Symbol"]:
+    def __getattr__(self, op: str) -> Callable[..., Symbol]:
         if op not in ops.__all__:
             raise AttributeError(op)
         return lambda *operands: self.apply(op, *operands)
 
-    def _symbol(self, node: Node) -> "Symbol":
+    def _symbol(self, node: Node) -> Symbol:
         return Symbol(self, self._nodes.setdefault(node, len(self._nodes)), node.varying)
 
-    def lift(self, operand: Any) -> "Symbol":
+    def lift(self, operand: Any) -> Symbol:
         if isinstance(operand, Symbol):
             return operand
         if not isinstance(operand, numbers.Real):
@@ -145,14 +145,14 @@ class Tracer:
             )
         return self._symbol(Node("constant", source=float(operand).hex()))
 
-    def word(self, operand: "Word | int") -> "Symbol":
+    def word(self, operand: Word | int) -> Symbol:
         if isinstance(operand, Word):
             return operand.symbol
         return self._symbol(Node("word", source=operand, varying=True))
 
 
-def _binary(op: str, swapped: bool = False) -> Callable[["Symbol", Any], Any]:
-    def method(self: "Symbol", other: Any) -> Any:
+def _binary(op: str, swapped: bool = False) -> Callable[[Symbol, Any], Any]:
+    def method(self: Symbol, other: Any) -> Any:
         return self.tracer.apply(op, other, self) if swapped else self.tracer.apply(op, self, other)
 
     return method
@@ -180,25 +180,25 @@ class Symbol:
     __eq__, __ne__ = _binary("=="), _binary("!=")
     __and__, __or__ = _binary("and"), _binary("or")
 
-    def __rsub__(self, other: float) -> "Symbol":
+    def __rsub__(self, other: float) -> Symbol:
         return -self if other == 0 else self.tracer.apply("-", other, self)
 
-    def __truediv__(self, other: Operand) -> "Symbol":
+    def __truediv__(self, other: Operand) -> Symbol:
         if self.varying and not (isinstance(other, Symbol) and other.varying):
             # Divisions bound a kernel's speed, and this one can be made once a step.
             return self.tracer.apply("*", self, self.tracer.apply("/", 1, other))
         return self.tracer.apply("/", self, other)
 
-    def __pow__(self, exponent: Operand) -> "Symbol":
+    def __pow__(self, exponent: Operand) -> Symbol:
         return self.tracer.apply("pow", self, exponent)
 
-    def __neg__(self) -> "Symbol":
+    def __neg__(self) -> Symbol:
         return self.tracer.apply("neg", self)
 
-    def __abs__(self) -> "Symbol":
+    def __abs__(self) -> Symbol:
         return self.tracer.apply("fabs", self)
 
-    def __invert__(self) -> "Symbol":
+    def __invert__(self) -> Symbol:
         return self.tracer.apply("==", self, 0)
 
     def __bool__(self) -> NoReturn:
@@ -211,8 +211,8 @@ class Symbol:
         raise TypeError("a rule takes its functions from thalweg.ops, not from math or NumPy")
 
 
-def _on_words(op: str) -> Callable[["Word", "Word | int"], "Word"]:
-    def method(self: "Word", other: "Word | int") -> "Word":
+def _on_words(op: str) -> Callable[[Word, Word | int], Word]:
+    def method(self: Word, other: Word | int) -> Word:
         tracer = self.symbol.tracer
         return Word(tracer.apply(op, self.symbol, tracer.word(other)))
 

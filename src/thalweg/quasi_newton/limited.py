@@ -87,7 +87,7 @@ class LimitedMemory(Space):
             for name in ("gram", "fixed_gram", "products", "projections", "weights"):
                 self._part(name)[:] = 0
 
-    def inverse_hessian(self) -> "InverseHessian | None":
+    def inverse_hessian(self) -> InverseHessian | None:
         """None if that would bring the whole history to the host."""
         if not isinstance(self._history, np.ndarray):
             return None

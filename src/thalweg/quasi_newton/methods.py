@@ -30,7 +30,7 @@ class LBFGS(_Searching):
 
     memory: int | None = setting(MEMORY.or_none, default=None)
 
-    def sized(self, variables: int, bounded: bool) -> "LBFGS | BFGS":
+    def sized(self, variables: int, bounded: bool) -> LBFGS | BFGS:
         """The method that runs. A dense model costs n² a step, and more with bounds."""
         if self.memory is not None:
             return self
@@ -48,7 +48,7 @@ class BFGS(_Searching):
 
     self_scaling: bool = setting(SWITCH, default=True)
 
-    def sized(self, variables: int, bounded: bool) -> "BFGS":
+    def sized(self, variables: int, bounded: bool) -> BFGS:
         return self
 
     def require_fit(self, variables: int) -> None:

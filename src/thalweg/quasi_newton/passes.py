@@ -77,7 +77,7 @@ class Passes:
 
     @staticmethod
     @functools.cache
-    def of(kind: VectorKind) -> "Passes":
+    def of(kind: VectorKind) -> Passes:
         native = choice.natively(lambda: Passes(kind, Loops.native()))
         return native or Passes(kind, Loops.plain())
 

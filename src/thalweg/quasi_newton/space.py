@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +20,9 @@ from thalweg.quasi_newton.line_search import Sample
 from thalweg.quasi_newton.methods import BFGS, LBFGS
 from thalweg.quasi_newton.passes import VectorKind
 
-Evaluate: TypeAlias = Callable[[Trial], Asking[Answer]]
+type Evaluate = Callable[[Trial], Asking[Answer]]
 """Asks for a trial, and for whatever else its gradient takes."""
-Report: TypeAlias = tuple[float, int, float, float, float]
+type Report = tuple[float, int, float, float, float]
 """Of a step: its length along d; the trials that were refused; the `surplus` over what the slopes
 promised; and the value and the size of the projected gradient at its end."""
 

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator
 from itertools import islice
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from thalweg.record.history import COLUMNS
 from thalweg.storage.file import FilePath
 
-Columns: TypeAlias = dict[str, NDArray[Any]]
+type Columns = dict[str, NDArray[Any]]
 
 VERSION = 1
 MAX_BYTES = 8 * 10**9
@@ -74,7 +74,7 @@ def parsed(line: str) -> dict[str, Any] | None:
     """None if the line is no row."""
     try:
         row = json.loads(line.rstrip(_AFTER_A_ROW))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return row if isinstance(row, dict) else None
 
@@ -92,7 +92,7 @@ def table(rows: list[dict[str, Any]], path: FilePath) -> Columns:
         names.pop(name, None)
     try:
         found = {name: np.array([row.get(name) for row in rows], float) for name in names}
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         found = {}
     if (
         not found

@@ -5,7 +5,7 @@ import math
 import numbers
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from thalweg.ops import Real
 from thalweg.schedules import Hyper
 from thalweg.settings import DECAY, FINITE, NON_NEGATIVE, Check, Range, Settings, one_of, setting
 
-Names: TypeAlias = SimpleNamespace
+type Names = SimpleNamespace
 """Values by name: a rule's state, or its hyperparameters at one step."""
 
 

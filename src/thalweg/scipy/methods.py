@@ -266,7 +266,7 @@ class _InverseHessianOperator(LinearOperator):  # type: ignore[misc]
     def _matmat(self, other: NDArray[Any]) -> NDArray[Any]:
         return self._inverse @ other
 
-    def _adjoint(self) -> "_InverseHessianOperator":
+    def _adjoint(self) -> _InverseHessianOperator:
         return self
 
     def todense(self) -> NDArray[Any]:

@@ -191,5 +191,5 @@ class Ending(NamedTuple):
         sentences = _CAUSES[self.reason][self.status], *map(_REMARKS.__getitem__, self.remarks)
         return " ".join(sentences).format_map(self.figures)
 
-    def adding(self, *remarks: Remark, **figures: Any) -> "Ending":
+    def adding(self, *remarks: Remark, **figures: Any) -> Ending:
         return Ending(self.status, {**self.figures, **figures}, self.remarks + remarks)

@@ -65,9 +65,7 @@ class Recovery(Resumable):
         of_x = landscape.differences.noise if landscape.differences else 0.0
         return self._roundings * landscape.rounding(value) + of_x + self._noise
 
-    def attempt(
-        self, at: "QuasiNewton", failure: Failure | None
-    ) -> Asking[Ending | Finding | None]:
+    def attempt(self, at: QuasiNewton, failure: Failure | None) -> Asking[Ending | Finding | None]:
         """After a failed search or many idle steps: an ending, or curvatures to go on with; or
         None, to search again with more allowance for noise."""
         test, landscape, noise = self._test, self._landscape, self.noise(at.fun)
@@ -109,12 +107,12 @@ class Recovery(Resumable):
         has_missed = finding.lower is not None and failure and self.retries > 2
         return finding._replace(step=None) if has_missed else finding
 
-    def lose_the_valley(self, at: "QuasiNewton", tolerance: float) -> None:
+    def lose_the_valley(self, at: QuasiNewton, tolerance: float) -> None:
         """Rounding has ruined the model. After a long, steady fall, that is no sign of an end."""
         if at.steps > 10 * self._landscape.size and 1e6 * tolerance < at.expected < math.inf:
             self.lost_above = at.fun - 100 * at.expected
 
-    def runs_off(self, at: "QuasiNewton") -> Asking[Ending | None]:
+    def runs_off(self, at: QuasiNewton) -> Asking[Ending | None]:
         """Far enough out, a valley that falls for ever is narrower than the rounding of x, and no
         probe nearby can follow it. It then leads straight away from the origin."""
         landscape, ending = self._landscape, Ending(Status.ENDLESS, _whereabouts(at))
@@ -135,21 +133,19 @@ class Recovery(Resumable):
         ((value, _),) = yield Request([box.clip(further) if box else further], 1)
         return ending if value < at.fun - 1e-4 * gained else None
 
-    def endless(self, at: "QuasiNewton") -> dict[str, float] | None:
+    def endless(self, at: QuasiNewton) -> dict[str, float] | None:
         """The figures of a run that has left all ordinary numbers behind."""
         figures, first_fall = _whereabouts(at), self.first_fall or math.inf
         is_far = figures["size"] / 1e30 > max(np.abs(self._landscape.start_sample).max(), 1)
         has_run_off = is_far and at.expected > first_fall / 1e6
         return figures if has_run_off or -at.fun > 1e30 * first_fall else None
 
-    def stalled(self, at: "QuasiNewton", cause: Status, **figures: float) -> Ending:
+    def stalled(self, at: QuasiNewton, cause: Status, **figures: float) -> Ending:
         endless = self.endless(at)
         ending = Ending(Status.ENDLESS, endless) if endless else Ending(cause, figures)
         return ending.adding(Remark.GRADIENT, grad_norm=at.grad_norm)
 
-    def _give_up(
-        self, at: "QuasiNewton", rough: Roughness, failure: Failure | None
-    ) -> Ending | None:
+    def _give_up(self, at: QuasiNewton, rough: Roughness, failure: Failure | None) -> Ending | None:
         """Name the cause, if more tries are not worth making."""
         landscape, trials = self._landscape, failure.trials if failure else []
         if self.retries > 1 and trials and not any(math.isfinite(t.value) for t in trials):
@@ -161,6 +157,7 @@ class Recovery(Resumable):
         if rough.is_kink:
             gained, self._kink_fun = self._kink_fun - at.fun, at.fun
             is_spent = is_spent or gained <= 1e-6 * landscape.gain(at.fun)
+            is_spent = is_spent or (rough.is_jump and landscape.differences is not None)
         if not is_spent:
             return None
         if self.has_met_a_kink:
@@ -178,5 +175,5 @@ class Recovery(Resumable):
         return max((miss for miss in misses if miss < math.inf), default=0.0)
 
 
-def _whereabouts(at: "QuasiNewton") -> dict[str, float]:
+def _whereabouts(at: QuasiNewton) -> dict[str, float]:
     return {"fun": at.fun, "size": float(np.abs(at.x).max())}

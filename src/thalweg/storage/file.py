@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from thalweg.loading import LOADING
 from thalweg.storage.values import Arrays, pack, unpack
 
-FilePath: TypeAlias = str | os.PathLike[str]
+type FilePath = str | os.PathLike[str]
 
 VERSION = 2
 MAX_JSON_BYTES = 40 * 10**6

@@ -64,5 +64,5 @@ def _is_told_by_its_repr(schedule: Any) -> bool:
 def _value(schedule: Any, step: int) -> float:
     try:
         return float(schedule(step))
-    except (ArithmeticError, LookupError, TypeError, ValueError):  # its stage never got that far
+    except ArithmeticError, LookupError, TypeError, ValueError:  # its stage never got that far
         return math.nan

@@ -56,7 +56,7 @@ class LBFGS(torch.optim.Optimizer):
     reason: Reason | None
     """Why the last step ended. It is "max_steps" if `max_iter` ended it."""
     message: str
-    _search: "_Search | None"
+    _search: _Search | None
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 The formulas are in `thalweg.rules`, and the options that all share are in `RuleOptimizer`.
 """
 
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
@@ -14,8 +14,8 @@ from thalweg.rules import variants
 from thalweg.schedules import Hyper
 from thalweg.torch.rule_optimizer import RuleOptimizer
 
-Setting: TypeAlias = Hyper | Tensor
-Betas: TypeAlias = tuple[Setting, Setting]
+type Setting = Hyper | Tensor
+type Betas = tuple[Setting, Setting]
 
 
 class SGD(RuleOptimizer):

@@ -26,7 +26,7 @@ class Borrowed:
     def __init__(self, group: Any) -> None:
         self.spread: Spread = () if group is None else (group,)
 
-    def __deepcopy__(self, _: Any) -> "Borrowed":
+    def __deepcopy__(self, _: Any) -> Borrowed:
         return self
 
 

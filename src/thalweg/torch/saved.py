@@ -2,15 +2,15 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from thalweg.backends.torch.groups import ParamGroup
 
-Entries: TypeAlias = dict[Tensor, dict[str, Any]]
-Check: TypeAlias = Callable[[ParamGroup, ParamGroup, Entries], ParamGroup]
+type Entries = dict[Tensor, dict[str, Any]]
+type Check = Callable[[ParamGroup, ParamGroup, Entries], ParamGroup]
 """From a group as it is, as it was saved, and the saved state of its parameters, to its new
 settings. Raises if they do not fit."""
 

@@ -2,16 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from thalweg.backends.torch.internals import is_watched
 
-Step = TypeVar("Step", bound=Callable[..., Any])
 
-
-def hooked(step: Step) -> Step:
+def hooked[Step: Callable[..., Any]](step: Step) -> Step:
     """torch's own wrapper takes longer than a small step does. `torch.compile` is kept out, since
     it cannot trace the kernels."""
     watched = torch.optim.Optimizer.profile_hook_step(step)

@@ -75,7 +75,7 @@ class Stages(Backend):
     def terms(self) -> dict[str, float]:
         return dict(zip(self._problem.terms, map(float, self.last_terms), strict=True))
 
-    def descent(self, rule: Rule, *rest: Any) -> "Chunked":
+    def descent(self, rule: Rule, *rest: Any) -> Chunked:
         if self._chunk is None or self._chunk.rule != rule:
             self._chunk = Chunk(self._problem, rule)
         return Chunked(self, self._chunk, *rest)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from thalweg.optimizer.coefficients import Coefficients
 from thalweg.rules import Rule
 from thalweg.settings import SWITCH
 
-ParamGroup: TypeAlias = dict[str, Any]
+type ParamGroup = dict[str, Any]
 
 PATHS = {"foreach": None, "fused": None, "capturable": False, "differentiable": False}
 """Settings that choose how a step is computed, and not what it gives."""

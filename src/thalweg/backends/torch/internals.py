@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import optimizer as torch_optimizer
 
-TESTED_RELEASES = ("2.13",)
+TESTED_RELEASES = ("2.16",)
 """Those whose C++ functions and layout of a tensor have been tested. Nothing else can show that a
 mangled name still means what it did."""
 IS_TESTED = ".".join(torch.__version__.split(".")[:2]) in TESTED_RELEASES

@@ -1,7 +1,7 @@
 """The processes that a model or its data is spread over, and what they must agree on."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from thalweg.backends.torch.tensors import is_distributed
 
-Spread: TypeAlias = tuple[Any, ...]
+type Spread = tuple[Any, ...]
 """Process groups, whose ranks each hold a different part of something."""
 
 

@@ -15,13 +15,13 @@ reordered.
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 
 from thalweg.program.trace import Node, Program
 
-Value: TypeAlias = Any
+type Value = Any
 
 _F64, _I32, _I64, _POINTER = ir.DoubleType(), ir.IntType(32), ir.IntType(64), ir.PointerType()
 _F32, _I16 = ir.FloatType(), ir.IntType(16)

@@ -4,7 +4,6 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable
-from typing import TypeAlias
 
 from thalweg.kernels.memory import function_address
 from thalweg.kernels.native.tiers import Routines
@@ -25,7 +24,7 @@ _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, _Word, _Word)(
     ("PyThread_start_new_thread", ctypes.pythonapi)
 )
 
-Enlist: TypeAlias = Callable[[int], tuple[int, int, int]]
+type Enlist = Callable[[int], tuple[int, int, int]]
 """Has up to this many threads ready. Returns how many to use, the `share` routine and its board."""
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _SECONDS_BETWEEN_LOOKS = 0.02
 
-_compilation: "Compilation | None" = None
+_compilation: Compilation | None = None
 
 
 class Routines:

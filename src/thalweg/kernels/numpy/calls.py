@@ -6,7 +6,7 @@ the buffers.
 
 from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from thalweg.program.operations import ON_WORDS, OPERATIONS
 from thalweg.program.trace import Node, Program
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 
 class Call(NamedTuple):
@@ -25,7 +25,7 @@ class Call(NamedTuple):
     pick: Callable[[list[Any]], Sequence[Any]]
 
     @classmethod
-    def of(cls, result: int, function: Callable[..., Any], first: int, *more: int) -> "Call":
+    def of(cls, result: int, function: Callable[..., Any], first: int, *more: int) -> Call:
         pick = itemgetter(first, *more) if more else itemgetter(slice(first, first + 1))
         return cls(result, function, pick)
 

@@ -73,7 +73,7 @@ class UfuncLoop:
 
     @staticmethod
     @functools.lru_cache(maxsize=1024)
-    def of(program: Program) -> "UfuncLoop":
+    def of(program: Program) -> UfuncLoop:
         return UfuncLoop(program)
 
     def prepare(self, settings: Array, carried: Array) -> list[Any]:

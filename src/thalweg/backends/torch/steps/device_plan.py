@@ -21,7 +21,7 @@ from thalweg.optimizer.nonfinite import MAX_SKIPS_IN_A_ROW, Skips
 from thalweg.program.trace import Tracer
 from thalweg.rules.options import TINY, clip_factor_of_squares, weigh_newest
 
-_captured: list["DevicePlan"] = []
+_captured: list[DevicePlan] = []
 """A graph may be replayed at any time, and relies on the buffers of its plan."""
 
 

@@ -8,7 +8,7 @@ wherever the old value is no longer needed. Adam comes out as six operations.
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from thalweg.backends.torch.internals import foreach
 from thalweg.program.interpret import compute
 from thalweg.program.trace import Node, Program
 
-Tensors: TypeAlias = Sequence[torch.Tensor]
+type Tensors = Sequence[torch.Tensor]
 
 _ACCUMULATE = {"mul": "addcmul", "div": "addcdiv"}
 _ELEMENTWISE = ("cos", "exp", "floor", "log")
@@ -38,11 +38,11 @@ class _Sum(NamedTuple):
     terms: tuple[_Term, ...] = ()
     constant: Any = 0.0
 
-    def times(self, factor: Any) -> "_Sum":
+    def times(self, factor: Any) -> _Sum:
         terms = tuple(_Term(weight * factor, a, op, b) for weight, a, op, b in self.terms)
         return _Sum(terms, self.constant * factor)
 
-    def plus(self, other: "_Sum") -> "_Sum":
+    def plus(self, other: _Sum) -> _Sum:
         merged: dict[tuple[int, str, int], _Term] = {}
         for weight, a, op, b in (*self.terms, *other.terms):
             key = id(a), op, id(b)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from operator import is_
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,14 +15,13 @@ from thalweg.backends.torch.tensors import dtype_name, has_own_memory, local, sp
 from thalweg.optimizer.nonfinite import Skips
 from thalweg.rules import Rule
 
-AnyLane = TypeVar("AnyLane", bound=Lane)
-Scaling: TypeAlias = tuple[Tensor | None, Tensor | None]
+type Scaling = tuple[Tensor | None, Tensor | None]
 """From a `GradScaler`: what the gradients are still multiplied by, and whether they overflowed."""
 
 _DTYPES = ("bfloat16", "float16", "float32", "float64")
 
 
-class Plan(ABC, Generic[AnyLane]):
+class Plan[AnyLane: Lane](ABC):
     """Good until a group, a parameter or a piece of state is replaced.
 
     `partition` has the ranks that hold the other parameters of the model, if there are any. With
@@ -96,7 +95,7 @@ class Plan(ABC, Generic[AnyLane]):
     def step(self, skips: Skips, scaling: Scaling) -> bool:
         """Apply the gradients that were taken, or refuse them. Returns whether the step counts."""
 
-    def catch_up(self, skips: Skips) -> None:
+    def catch_up(self, skips: Skips) -> None:  # noqa: B027 (only a device is ever behind)
         """Wait for any news of skipped steps."""
 
     def release(self) -> None:

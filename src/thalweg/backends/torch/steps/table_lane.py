@@ -92,7 +92,7 @@ class TableLane(Lane):
         try:
             if self._places() != self._pinned:
                 return False
-        except (TypeError, RuntimeError):  # something there is no dense tensor
+        except TypeError, RuntimeError:  # something there is no dense tensor
             return False
         return self._take_with_care(list(map(local_gradient, self.params)))
 

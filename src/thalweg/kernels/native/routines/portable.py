@@ -9,12 +9,10 @@ import itertools
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-Routine = TypeVar("Routine", bound=Callable[..., Any])
 
 _ENDLESS = sys.maxsize // 16
 _ALL = (slice(None),)
@@ -67,12 +65,12 @@ def stand_in(function: Callable[..., Any]) -> int:
     return address
 
 
-def interpreted_as(vectorised: Callable[..., Any]) -> Callable[[Routine], Routine]:
+def interpreted_as[Routine](vectorised: Callable[..., Any]) -> Callable[[Routine], Routine]:
     """For a loop that would be too slow in Python: NumPy's way to the same bits."""
     return lambda loop: functools.wraps(loop)(vectorised)  # type: ignore[return-value]
 
 
-def unless_remote(routine: Routine) -> Routine:
+def unless_remote[Routine: Callable[..., Any]](routine: Routine) -> Routine:
     """For a routine of a record. If that has a `remote`, which only interpreted routines may be
     given, then that object does the work, by its method of the same name."""
 
