@@ -34,4 +34,5 @@ def test_the_api_page_lists_the_public_names(part):
     section = (ROOT / "docs/api.md").read_text("utf-8").split(f"## `thalweg{part}`\n")[1]
     cells = re.findall(r"^\| (`.*?) \|", section.split("## ")[0], re.MULTILINE)
     names = re.findall(r"`(\w+)`", " ".join(cells))
-    assert set(names) - {"view"} == set(importlib.import_module(f"thalweg{part}").__all__)
+    module = importlib.import_module(f"thalweg{part}")
+    assert set(names) - {"view"} == set(module.__all__) & vars(module).keys()

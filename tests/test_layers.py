@@ -27,7 +27,7 @@ LAYERS = [
     "storage",
     "rules",
     "schedules box",
-    "ops settings snapshot loading asking",
+    "ops settings snapshot loading asking hosts",
     "given",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}

@@ -252,12 +252,11 @@ def test_half_precision():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: twx.adam(-1.0), "lr must be"),
-        (lambda: twx.adam(jnp.array(-1.0)), "lr must be"),
-        (lambda: twx.adam(0.1, b1=1.5), r"betas\[0\] must be"),
+        (lambda: twx.adam(np.inf), "learning_rate must be"),
+        (lambda: twx.adam(jnp.array([1, np.nan])), "learning_rate must be"),
+        (lambda: twx.adam(0.1, b1=1.5), "^b1 must be"),
         (lambda: twx.adam(0.1, clip=1), "clip"),
         (lambda: twx.adagrad(0.1, -1.0), "sum_of_squares"),
-        (lambda: twx.adadelta(), "needs a learning_rate"),
         (lambda: twx.adamw(0.1).update(1.0, twx.adamw(0.1).init(1.0)), "need the parameters"),
         (lambda: twx.adam(0.1).update(jnp.ones(3), twx.adam(0.1).init(jnp.ones(1))), "shape"),
         (lambda: twx.averaged(twx.adam(0.1).init(1.0)), "one average"),

@@ -240,7 +240,7 @@ def test_a_copy_goes_its_own_way(clone):
     drive(optimizer, 3)
     twin = clone(optimizer)
     ahead = drive(twin, range(3, 6))
-    assert optimizer.param_groups[0]["steps"] == 3
+    assert optimizer.param_groups[0]["thalweg_steps"] == 3
     assert_equal(drive(optimizer, range(3, 6)), ahead)
 
 

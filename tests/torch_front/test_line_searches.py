@@ -64,7 +64,7 @@ CASES = {
     "far": (rosenbrock, [1000.0, -1000.0], 1, {}),
     "at the minimum": (rosenbrock, [1.0, 1.0], 1, {}),
     "one iteration a call": (rosenbrock, [-1.2, 1.0], 1, {"max_iter": 1}),
-    "no search asked for": (rosenbrock, [-1.2, 1.0], 1, {"line_search_fn": None, "lr": 0.1}),
+    "a low rate": (rosenbrock, [-1.2, 1.0], 1, {"lr": 0.1}),
     "short memory": (rosenbrock, [-1.2, 1.0] * 5, 1, {"history_size": 3}),
     "hyperbola": (lambda x: (1 + x * x).sqrt().sum(), [10.0], 0, {}),
     "log cosh": (lambda x: x.cosh().log().sum(), [5.0], 0, {}),

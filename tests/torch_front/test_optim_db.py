@@ -16,7 +16,7 @@ with warnings.catch_warnings():
     with torch.backends.__allow_nonbracketed_mutation():
         from torch.testing._internal import common_optimizers as catalogue
 
-INFOS = [info for info in catalogue.optim_db if info.name in optim.__all__]
+INFOS = [info for info in catalogue.optim_db if info.name in vars(optim)]
 
 ACCEPTED = {
     # Limits of torch's implementation, which the kernels do not have.
@@ -66,7 +66,7 @@ def test_signatures_are_torchs(info):
     assert list(own)[: len(positional)] == positional
     defaults = ours(info)(parameters()).defaults
     differing = {n for n, p in list(theirs.items())[1:] if defaults[n] != p.default}
-    deliberate = {"tolerance_grad", "tolerance_change", "line_search_fn"}
+    deliberate = {"tolerance_grad", "tolerance_change"}
     assert differing == (deliberate if info.name == "LBFGS" else set())
 
 

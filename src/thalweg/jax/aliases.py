@@ -4,22 +4,28 @@ Each also takes `max_grad_norm`, `average`, `state_dtype` and `nonfinite`. Any n
 schedule, or be traced.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict, Unpack
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from optax import GradientTransformationExtraArgs as Transformation
 
 from thalweg import rules
 from thalweg.backends.jax.step import FirstOrder
+from thalweg.program.rounding import HALVES
 from thalweg.rules import Rule, variants
-from thalweg.settings import NON_NEGATIVE
+from thalweg.rules.base import NORM
+from thalweg.settings import DECAY, FINITE, NON_NEGATIVE
 
 type Number = Any
 """A number, an array of one, or a schedule."""
 
 _MOMENTS = {"m": "mu", "v": "nu", "u": "nu", "v_max": "nu_max", "velocity": "trace"}
+_NAMES = {"lr": "learning_rate", "betas[0]": "b1", "betas[1]": "b2", "alpha": "decay"}
 _STAND_INS = {"threshold": 5.0}
 
 
@@ -31,14 +37,28 @@ class Options(TypedDict, total=False):
 
 
 def _with_options[Alias: Callable[..., Transformation]](alias: Alias) -> Alias:
-    """Spell the options out in the signature, which `optax.inject_hyperparams` reads."""
+    """Spell the options out in the signature, which `optax.inject_hyperparams` reads.
+
+    That casts every number to the parameters' type. In half precision, 0.999 would be 1, and 1e-8
+    would be 0, so a number that is a default as so rounded stands for that default.
+    """
     signature, kind = inspect.signature(alias), inspect.Parameter.KEYWORD_ONLY
     options = [
         inspect.Parameter(n, kind, default=getattr(Rule, n)) for n in Options.__annotations__
     ]
     own = list(signature.parameters.values())[:-1]
-    alias.__signature__ = signature.replace(parameters=own + options)  # type: ignore[attr-defined]
-    return alias
+    defaults = {each.name: each.default for each in own if isinstance(each.default, float)}
+
+    @functools.wraps(alias)
+    def restoring(*given: Any, **named: Any) -> Transformation:
+        for name in named.keys() & defaults.keys():
+            if isinstance(value := named[name], jax.Array) and value.dtype.name in HALVES:
+                is_default = value == jnp.asarray(defaults[name], value.dtype)
+                named[name] = jnp.where(is_default, defaults[name], value.astype(jnp.float32))
+        return alias(*given, **named)
+
+    restoring.__signature__ = signature.replace(parameters=own + options)  # type: ignore[attr-defined]
+    return restoring  # type: ignore[return-value]
 
 
 def _build(
@@ -49,22 +69,27 @@ def _build(
     dtypes: Mapping[str, Any] = {},
     mask: Any = None,
 ) -> Transformation:
-    """The rule checks the plain numbers. It gets a stand-in for any other, which is not zero, so
-    that its state is the same whether that one is traced or not."""
+    """The rule gets a stand-in for the rate, which may be negative, and for all but plain numbers.
+    That is not zero, so that its state is the same whether a number is traced or not."""
     values: dict[str, Any] = {}
+    ranges = {key: allowed for key, (_, allowed) in kind().hyperparameters().items()}
+    ranges |= {"lr": FINITE, "max_grad_norm": NORM.allowed, "average": DECAY}
 
     def plain(key: str, value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(plain(f"{key}[{i}]", item) for i, item in enumerate(value))
-        if key == "state_dtype" or not (callable(value) or isinstance(value, jax.Array)):
+        if key not in ranges or value is None or isinstance(value, str):
+            return value
+        if not (callable(value) or isinstance(value, jax.core.Tracer)):
+            value = jnp.asarray(value) if np.ndim(value) else value
+            for each in (np.min(value), np.max(value)) if np.ndim(value) else (value,):
+                ranges[key](_NAMES.get(key, key), each)
+        if not (key == "lr" or callable(value) or isinstance(value, jax.Array)):
             return value
         values[key] = value
         return _STAND_INS.get(key, 0.5)
 
     rule = kind(**{key: plain(key, value) for key, value in settings.items()})
-    for key, (_, allowed) in rule.hyperparameters().items():
-        if isinstance(values.get(key), jax.Array) and not isinstance(values[key], jax.core.Tracer):
-            allowed(f"{kind.__name__}'s {key}", values[key])
     for name, start in starts.items():
         if not isinstance(start, jax.core.Tracer):
             NON_NEGATIVE(f"the first value of {names.get(name, name)}", start)
@@ -233,11 +258,8 @@ def adadelta(
     **options: Unpack[Options],
 ) -> Transformation:
     """Scales the gradient by the ratio of recent steps to recent gradients."""
-    if learning_rate is None:
-        raise ValueError(
-            "adadelta needs a learning_rate; the paper's is 1. optax's None goes uphill"
-        )
-    settings = dict(lr=learning_rate, rho=rho, eps=eps, weight_decay=weight_decay, **options)
+    rate = -1.0 if learning_rate is None else learning_rate  # for a later link to scale
+    settings = dict(lr=rate, rho=rho, eps=eps, weight_decay=weight_decay, **options)
     return _build(rules.Adadelta, settings, {"v": "e_g", "u": "e_x"}, mask=weight_decay_mask)
 
 

@@ -34,7 +34,7 @@ class State(ctypes.Structure):
         *fields("trial_slope trial_held trial_grad_norm", ctypes.c_double),
         *fields("slope clipped free_square fastest reach", ctypes.c_double),
         # The present point, and the search from it.
-        *fields("held first_scale noise longest ceiling", ctypes.c_double),
+        *fields("held first_scale noise most_step longest ceiling", ctypes.c_double),
         *fields("trial_value low_step low_value low_slope", ctypes.c_double),
         *fields("high_step high_value high_slope c1 c2", ctypes.c_double),
         *fields("trials"),

@@ -1,5 +1,6 @@
 """A point and the search from it. A subclass models the curvature, and so chooses the direction."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -71,6 +72,7 @@ class Space(ABC):
         vectors = self.position, self._trial, self._direction
         state.x, state.trial, state.d = map(home.address, vectors)
         state.value, state.c1, state.c2, self._box = value, method.c1, method.c2, box
+        self.limit_steps(math.inf)
         if box is not None:
             state.low, state.high = box.at(0)
             state.lower, state.upper = address(box.lower), address(box.upper)
@@ -136,6 +138,10 @@ class Space(ABC):
             return state.step, state.trials, state.surplus, state.value, state.grad_norm
         log = self._part("refused")[: 3 * state.trials].reshape(-1, 3)
         return Failure(state.slope, [Sample(*trial) for trial in log.tolist()])
+
+    def limit_steps(self, share: float) -> None:
+        """To this share of what the model proposes."""
+        self._state.most_step = share
 
     def aim_along(self, d: Vector) -> None:
         """Search along this vector next."""

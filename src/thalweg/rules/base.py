@@ -39,11 +39,11 @@ class Scheduled:
 
 AMOUNT = Scheduled(NON_NEGATIVE)
 BETAS = Scheduled(DECAY, 2)
-_NORM = Scheduled(Range("a number above 0", lambda v: 0 < v <= math.inf))
+NORM = Scheduled(Range("a number above 0", lambda v: 0 < v <= math.inf))
 
 
 def _max_grad_norm(name: str, value: Any) -> Any:
-    return None if value is None else _NORM(name, value)
+    return None if value is None else NORM(name, value)
 
 
 def _average(name: str, value: Any) -> Any:
@@ -121,7 +121,7 @@ class Rule(Settings):
         if "lr" not in found:
             raise TypeError(f"{type(self).__name__} must have a field such as `lr: float = 1e-3`")
         if self.max_grad_norm is not None:
-            found["max_grad_norm"] = Hyperparameter(self.max_grad_norm, _NORM.allowed)
+            found["max_grad_norm"] = Hyperparameter(self.max_grad_norm, NORM.allowed)
         if self.average is not None and not isinstance(self.average, str):
             found["average"] = Hyperparameter(self.average, DECAY)
         return found

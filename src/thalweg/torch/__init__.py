@@ -1,12 +1,14 @@
 """`import thalweg.torch as optim` replaces `from torch import optim`."""
 
+from typing import Any
+
 try:
     import torch
-    from torch.optim import Optimizer, lr_scheduler, swa_utils
 except ModuleNotFoundError as error:
     error.add_note("thalweg.torch needs PyTorch, which comes with the extra thalweg[torch]")
     raise
 
+from thalweg.hosts import lend_modules
 from thalweg.torch.lbfgs import LBFGS
 from thalweg.torch.least_squares import least_squares
 from thalweg.torch.many import least_squares_many, minimize_many
@@ -36,22 +38,21 @@ __all__ = [
     "Adamax",
     "Lion",
     "NAdam",
-    "Optimizer",
     "RAdam",
     "RMSprop",
     "RuleOptimizer",
     "SparseAdam",
     "least_squares",
     "least_squares_many",
-    "lr_scheduler",
     "minimize",
     "minimize_many",
-    "swa_utils",
 ]
+__all__ += [name for name in torch.optim.__all__ if name not in __all__]
+lend_modules(torch.optim, __name__)
 
 
-def __getattr__(name: str) -> object:
-    """The optimizers that have no twin here, such as Rprop, are torch's own."""
-    if name not in torch.optim.__all__:
+def __getattr__(name: str) -> Any:
+    """All that has no twin here, such as `lr_scheduler`, is torch's own."""
+    if name.startswith("_") or not hasattr(torch.optim, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(torch.optim, name)

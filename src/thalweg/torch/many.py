@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from thalweg.backends.torch.tensors import reals
+from thalweg.backends.torch.tensors import has_float64, reals
 from thalweg.box import Bounds
 from thalweg.many.batch import Batch
 from thalweg.many.calls import fitting, minimizing, run_all
@@ -60,9 +60,7 @@ class TensorFunction(Function):
 
     def load(self, places: NDArray[np.intp]) -> None:
         rows = self.batch.rows_at(places)
-        self.rows = tuple(
-            a if isinstance(a, Tensor) else torch.tensor(a, device=self._device) for a in rows
-        )
+        self.rows = tuple(a if isinstance(a, Tensor) else self._tensor(a) for a in rows)
 
     @torch.enable_grad()
     def _values(self, points: Any, owners: Owners) -> NDArray[Any]:
@@ -81,6 +79,11 @@ class TensorFunction(Function):
         back = functools.partial(torch.autograd.grad, retain_graph=True, materialize_grads=True)
         columns = [back(pull.sum(), v)[0] for pull in pulls.T]
         return flat_rows(torch.stack(columns, -1).numpy(force=True), len(points))
+
+    def _tensor(self, array: NDArray[Any]) -> Tensor:
+        tensor, device = torch.tensor(array), self._device or torch.device("cpu")
+        is_too_wide = tensor.dtype is torch.float64 and not has_float64(device)
+        return (tensor.float() if is_too_wide else tensor).to(device)
 
     def _evaluate(self, points: Any, owners: Owners) -> tuple[Tensor, Tensor]:
         x = torch.from_numpy(points).to(self._device).requires_grad_()

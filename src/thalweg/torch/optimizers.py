@@ -5,7 +5,7 @@ The formulas are in `thalweg.rules`, and the options that all share are in `Rule
 
 from typing import Any, ClassVar
 
-from torch import Tensor
+from torch import Tensor, optim
 from torch.optim.optimizer import ParamsT
 
 from thalweg import rules
@@ -18,7 +18,7 @@ type Setting = Hyper | Tensor
 type Betas = tuple[Setting, Setting]
 
 
-class SGD(RuleOptimizer):
+class SGD(RuleOptimizer, optim.SGD):
     """Gradient descent, with momentum if asked."""
 
     _state_names: ClassVar = {"v": "momentum_buffer"}
@@ -38,10 +38,10 @@ class SGD(RuleOptimizer):
         super().__init__(params, rules.SGD(), **options)
 
     def _conventions(self, rule: Any) -> Conventions:
-        return Conventions(self._state_names, not (rule.momentum or rule.weight_decay))
+        return Conventions(self._state_names, not rule.weight_decay, rows_coast=bool(rule.momentum))
 
 
-class Adam(RuleOptimizer):
+class Adam(RuleOptimizer, optim.Adam):
     """Steps by the mean of the gradient over its root mean square."""
 
     _state_names: ClassVar = {"m": "exp_avg", "v": "exp_avg_sq", "v_max": "max_exp_avg_sq"}
@@ -60,7 +60,7 @@ class Adam(RuleOptimizer):
         super().__init__(params, rules.Adam(), **options)
 
 
-class AdamW(RuleOptimizer):
+class AdamW(RuleOptimizer, optim.AdamW):
     """Adam with decoupled weight decay."""
 
     _state_names = Adam._state_names
@@ -80,7 +80,7 @@ class AdamW(RuleOptimizer):
         super().__init__(params, rules.AdamW(), **options)
 
 
-class Adamax(RuleOptimizer):
+class Adamax(RuleOptimizer, optim.Adamax):
     """Adam with the infinity norm."""
 
     _state_names: ClassVar = {"m": "exp_avg", "u": "exp_inf"}
@@ -99,7 +99,7 @@ class Adamax(RuleOptimizer):
         super().__init__(params, rules.Adamax(), **options)
 
 
-class NAdam(RuleOptimizer):
+class NAdam(RuleOptimizer, optim.NAdam):
     """Adam with Nesterov's momentum."""
 
     _state_names: ClassVar = {"m": "exp_avg", "v": "exp_avg_sq"}
@@ -121,7 +121,7 @@ class NAdam(RuleOptimizer):
         super().__init__(params, rules.NAdam(), **options)
 
 
-class RAdam(RuleOptimizer):
+class RAdam(RuleOptimizer, optim.RAdam):
     """Adam with the variance of its early steps rectified."""
 
     _state_names: ClassVar = {"m": "exp_avg", "v": "exp_avg_sq"}
@@ -141,7 +141,7 @@ class RAdam(RuleOptimizer):
         super().__init__(params, rules.RAdam(), **options)
 
 
-class SparseAdam(RuleOptimizer):
+class SparseAdam(RuleOptimizer, optim.SparseAdam):
     """Adam on only the rows that a sparse gradient has. A dense one has them all."""
 
     _state_names: ClassVar = {"m": "exp_avg", "v": "exp_avg_sq"}
@@ -165,7 +165,7 @@ class SparseAdam(RuleOptimizer):
         return False
 
 
-class Adagrad(RuleOptimizer):
+class Adagrad(RuleOptimizer, optim.Adagrad):
     """Divides the gradient by the root of the sum of its squares."""
 
     def __init__(
@@ -194,7 +194,7 @@ class Adagrad(RuleOptimizer):
         return Conventions(self._state_names, not rule.weight_decay)
 
 
-class RMSprop(RuleOptimizer):
+class RMSprop(RuleOptimizer, optim.RMSprop):
     """Divides the gradient by its recent root mean square."""
 
     _state_names: ClassVar = {"v": "square_avg", "m": "grad_avg", "velocity": "momentum_buffer"}
@@ -220,7 +220,7 @@ class RMSprop(RuleOptimizer):
         super().__init__(params, rules.RMSprop(), **options)
 
 
-class Adadelta(RuleOptimizer):
+class Adadelta(RuleOptimizer, optim.Adadelta):
     """Scales the gradient by the ratio of recent steps to recent gradients."""
 
     _state_names: ClassVar = {"v": "square_avg", "u": "acc_delta"}

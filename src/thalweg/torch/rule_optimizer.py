@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
+from torch.optim.optimizer import Optimizer, ParamsT
 
 from thalweg.backends.torch import tensors
 from thalweg.backends.torch.groups import (
@@ -17,6 +17,7 @@ from thalweg.backends.torch.groups import (
     STEPS,
     GroupSettings,
     ParamGroup,
+    migrated,
     name_of,
     settings_of,
 )
@@ -35,7 +36,7 @@ from thalweg.torch.stepping import hooked
 from thalweg.torch.tuning import Schedules
 
 
-class RuleOptimizer(torch.optim.Optimizer):
+class RuleOptimizer(Optimizer):
     """Steps `params` by `rule`, which may be a user's own.
 
     The rule's settings become the defaults of the parameter groups, and `options` override them.
@@ -57,7 +58,10 @@ class RuleOptimizer(torch.optim.Optimizer):
         `fused=False`. On a GPU, `fused=True` or `capturable=True` selects the Triton kernel.
     """
 
-    _plan: Plan[Any] | None
+    # A subclass also descends from its namesake in torch, for `isinstance` alone. So methods here
+    # call those of `Optimizer`, and never `super()`.
+    _plan: Plan[Any] | None = None
+    _graphed: tuple[Plan[Any], ...] = ()
     _lock: threading.Lock
     _is_showing_average: bool
     _may_be_wrapped = False
@@ -77,7 +81,7 @@ class RuleOptimizer(torch.optim.Optimizer):
         self._partition = Borrowed(process_group)
         self._may_be_wrapped = process_group is None and ranks.watch(self)
         self._forget()
-        super().__init__(params, defaults | options)
+        Optimizer.__init__(self, params, defaults | options)
 
     @property
     def skipped(self) -> int:
@@ -87,11 +91,11 @@ class RuleOptimizer(torch.optim.Optimizer):
         return self._skips.total
 
     def add_param_group(self, param_group: ParamGroup) -> None:
-        super().add_param_group(param_group)
+        Optimizer.add_param_group(self, param_group)
         group = self.param_groups.pop()
         group.setdefault(STEPS, self.param_groups[0].get(STEPS, 0) if self.param_groups else 0)
         group.pop(SCHEDULES, None)
-        self._settings_of(group)
+        self._settings_of(group, is_new=True)
         for param in group["params"]:
             if param.requires_grad or param.layout != torch.strided:
                 require_steppable(param)
@@ -118,6 +122,10 @@ class RuleOptimizer(torch.optim.Optimizer):
                 scaling = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
                 if not plan.step(self._skips, scaling):
                     return loss
+            except FloatingPointError:
+                for name in ("grad_scale", "found_inf"):  # as `GradScaler` would have, on return
+                    vars(self).pop(name, None)
+                raise
             finally:
                 if plan is not None:
                     plan.release()
@@ -151,24 +159,32 @@ class RuleOptimizer(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         kept = ("_rule", "_schedules", "_skips", "_partition")
-        return super().__getstate__() | {name: getattr(self, name) for name in kept}
+        return Optimizer.__getstate__(self) | {name: getattr(self, name) for name in kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        Optimizer.__setstate__(self, state)
+        for group in self.param_groups:
+            migrated(group)
         self._forget()
 
     def _conventions(self, rule: Rule) -> Conventions:
         return Conventions(self._state_names, visits_rows=False)
 
     def _forget(self) -> None:
-        self._plan = None
+        self._retire()
         self._lock, self._is_showing_average = threading.Lock(), False
 
-    def _settings_of(self, group: ParamGroup) -> GroupSettings:
+    def _retire(self) -> None:
+        """A CUDA graph may be replayed at any time, and relies on the buffers of its plan."""
+        old, self._plan = self._plan, None
+        if old is not None and old.is_in_a_graph:
+            self._graphed += (old,)
+
+    def _settings_of(self, group: ParamGroup, is_new: bool = False) -> GroupSettings:
         group.setdefault(STEPS, 0)
         group.setdefault(AVERAGE_TOTAL, 0.0)
         self._schedules.adopt(group, settings_of(self._rule))
-        return GroupSettings(self._rule, group)
+        return GroupSettings(self._rule, group, is_new)
 
     @property
     def _step_supports_amp_scaling(self) -> bool:
@@ -178,6 +194,7 @@ class RuleOptimizer(torch.optim.Optimizer):
     def _takes_gpu_kernel(self) -> bool:
         groups = self.param_groups
         is_asked = all((g["fused"] or g["capturable"]) and not g["differentiable"] for g in groups)
+        is_asked = is_asked and tensors.has_triton()
         params = [param for group in groups for param in group["params"]] if is_asked else []
         if not params:  # as on one rank of many, which must still do as the others do
             return is_asked and device_of([], self._partition.spread).type == "cuda"
@@ -190,7 +207,8 @@ class RuleOptimizer(torch.optim.Optimizer):
                 "a step can be captured in a CUDA graph only after one with the same parameters, "
                 "gradients and settings, which makes the state and compiles the kernels"
             )
-        old, self._plan = self._plan, None
+        old = self._plan
+        self._retire()
         if old is not None:
             old.release()
             old.catch_up(self._skips)
@@ -208,6 +226,7 @@ class RuleOptimizer(torch.optim.Optimizer):
         return plan
 
     def _check_saved(self, group: ParamGroup, old: ParamGroup, state: saved.Entries) -> ParamGroup:
+        old = migrated(dict(old))
         new = group | {key: value for key, value in old.items() if key not in self._never_loaded}
         if STEPS not in old:  # from torch, which counts steps for each parameter alone
             new[STEPS] = int(

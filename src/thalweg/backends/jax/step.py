@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,8 @@ from thalweg.rules import Rule
 from thalweg.rules.options import TINY, clip_factor_of_squares, toward, weigh_newest
 from thalweg.settings import Settings
 
-Tree = Any
+type Tree = Any
+type Total = Callable[[Array], Array]
 
 _MOST_STEPS = 2**31 - 1
 _TINY_BYTES = 512
@@ -61,7 +63,7 @@ class FirstOrder:
     @functools.cached_property
     def _compiled(self) -> Any:
         """For calls outside `jit`, where each operation would be dispatched alone."""
-        fixed = {key: float(h) for key, h in self._hypers.items() if not callable(h)}
+        fixed = {key: _number(h) for key, h in self._hypers.items() if not callable(h)}
         return jax.jit(lambda g, state, x, changing: self.step(g, state, x, fixed | changing))
 
     def init(self, params: Tree) -> RuleState:
@@ -95,7 +97,8 @@ class FirstOrder:
     ) -> tuple[Tree, RuleState]:
         settings = self.settings(state.count)
         # `inject_hyperparams` gives arrays, and builds a transformation anew for each step.
-        if isinstance(state.count, jax.core.Tracer) or not all(map(callable, self.values.values())):
+        has_arrays = any(isinstance(value, jax.Array) for value in self.values.values())
+        if isinstance(state.count, jax.core.Tracer) or has_arrays:
             updates, new = self.step(updates, state, params, settings)
         else:
             if params is not None:  # which may hold more than arrays where there is no gradient
@@ -105,8 +108,9 @@ class FirstOrder:
         if isinstance(new.skipped_in_a_row, jax.core.Tracer | None) or not new.skipped_in_a_row:
             return updates, new
         skips = Skips(self.rule.nonfinite)
-        skips.total, skips.in_a_row = int(new.skipped) - 1, int(new.skipped_in_a_row) - 1
-        skips.refuse("a gradient is not finite, or its square overflows", stacklevel=2)
+        skips.total = int(new.skipped) - 1
+        if skips.raises or new.skipped_in_a_row < MAX_SKIPS_IN_A_ROW:
+            skips.refuse("a gradient is not finite, or its square overflows", stacklevel=2)
         return updates, new
 
     def settings(self, count: Array) -> dict[str, Real]:
@@ -126,12 +130,13 @@ class FirstOrder:
         if params is None and (formula.reads_x or rule.average is not None):
             raise ValueError("weight decay and averaging need the parameters: pass them to update")
         leaves, layout = jax.tree.flatten(updates, is_leaf=lambda leaf: leaf is None)
-        grads = {i: jnp.asarray(g) for i, g in enumerate(leaves) if g is not None}
+        grads = {i: _inexact(g) for i, g in enumerate(leaves) if g is not None}
         xs = leaves if params is None else layout.flatten_up_to(params)
         keys = [self.names.get(name, name) for name in formula.arrays]
         moments = [layout.flatten_up_to(state.moments[key]) for key in keys]
 
-        clip = 1.0 if rule.max_grad_norm is None else _clip(grads, settings["max_grad_norm"])
+        total = functools.partial(_over_shards, like=state.count)
+        clip = 1.0 if rule.max_grad_norm is None else _clip(grads, settings["max_grad_norm"], total)
         count = jnp.where(state.count < _MOST_STEPS, state.count + 1, _MOST_STEPS)
         scalars = [
             count.astype(float) - 1,
@@ -144,22 +149,27 @@ class FirstOrder:
         )
         step, *carried = formula.carried(shared(True))
         decays = self._decays(updates if params is None else params, layout)
-        admitted = self._admits(grads, clip)
+        admitted = proceeds = self._admits(grads, clip, total)
+        if admitted is not None:
+            proceeds = admitted | (state.skipped_in_a_row >= MAX_SKIPS_IN_A_ROW - 1)
 
         deltas, moved = list(leaves), list(xs)
         for i, g in grads.items():
-            x, olds = jnp.asarray(xs[i]), [column[i] for column in moments]
+            x, olds = _inexact(xs[i]), [column[i] for column in moments]
             for old in (x, *olds):
                 if old.shape != g.shape:
                     raise ValueError(
                         f"a gradient has shape {g.shape}, and its parameter {old.shape}"
                     )
-            delta, *news = formula.apply(shared(decays[i]), [x, g, *olds], admitted)
+            delta, *news = formula.apply(shared(decays[i]), [x, g, *olds], proceeds)
             for column, (value, old) in enumerate(zip(news, olds, strict=True)):
                 moments[column][i] = stored(value, old.dtype, step, column + 2)
             moved[i] = x + delta
             if params is not None and wide(x.dtype) != x.dtype:
                 delta = stored(x + delta, x.dtype, step, 0).astype(delta.dtype) - x
+            if admitted is not None:
+                nothing = math.nan if rule.nonfinite == "raise" else 0  # traced code cannot raise
+                delta = jnp.where(proceeds, delta + self._overflows(g, clip), nothing)
             deltas[i] = delta.astype(g.dtype)
 
         new = RuleState(
@@ -173,9 +183,9 @@ class FirstOrder:
         )
         if rule.average is not None:
             new = self.with_average(new, state, layout.unflatten(moved), settings)
-        if admitted is None:
-            return layout.unflatten(deltas), new
-        return self._unless_refused(admitted, layout.unflatten(deltas), new, state)
+        if admitted is not None:
+            new = _unless_refused(admitted, proceeds, new, state)
+        return layout.unflatten(deltas), new
 
     def with_average(
         self, new: RuleState, old: RuleState, point: Tree, settings: dict[str, Real]
@@ -225,17 +235,16 @@ class FirstOrder:
         whole = jax.tree.broadcast(mask, params, is_leaf=lambda leaf: leaf is None)
         return list(map(bool, layout.flatten_up_to(whole)))
 
-    def _admits(self, grads: Mapping[int, Array], clip: Real) -> Array | None:
+    def _overflows(self, g: Array, clip: Real) -> Array:
+        """Zero, or NaN. XLA sums faster than it compares."""
+        g = jax.lax.stop_gradient(g.astype(wide(g.dtype)))
+        stretch = float(jnp.finfo(g.dtype).max) / self.limit(g.dtype)
+        stretched = g * jax.lax.stop_gradient(jnp.asarray(clip * stretch, g.real.dtype))
+        return stretched - stretched
+
+    def _admits(self, grads: Mapping[int, Array], clip: Real, total: Total) -> Array | None:
         if self.rule.nonfinite == "allow":
             return None
-
-        def overflows(g: Array) -> Array:
-            """Zero, or NaN. XLA sums faster than it compares."""
-            g = g.astype(wide(g.dtype))
-            stretch = float(jnp.finfo(g.dtype).max) / self.limit(g.dtype)
-            stretched = g * jnp.asarray(clip * stretch, g.real.dtype)
-            return stretched - stretched
-
         large, small = [], dict[Any, list[Array]]()
         # XLA keeps to one thread while all arrays are tiny, and a concatenation would not be.
         are_tiny = all(g.nbytes <= _TINY_BYTES for g in grads.values())
@@ -246,20 +255,28 @@ class FirstOrder:
                 large.append(g)
         # Fused into the sum, a concatenation would search for each element.
         joined = jax.lax.optimization_barrier(list(map(jnp.concatenate, small.values())))
-        return sum((overflows(g).sum() for g in large + joined), jnp.float32(0)) == 0
+        return sum((total(self._overflows(g, clip)) for g in large + joined), jnp.float32(0)) == 0
 
-    def _unless_refused(
-        self, admitted: Array, updates: Tree, new: RuleState, old: RuleState
-    ) -> tuple[Tree, RuleState]:
-        total, in_a_row = decision.counted(old.skipped, old.skipped_in_a_row, admitted, ~admitted)
-        patience = 1 if self.rule.nonfinite == "raise" else MAX_SKIPS_IN_A_ROW
-        nothing = jnp.where(in_a_row < patience, 0, jnp.nan)  # traced code cannot raise
-        updates = jax.tree.map(lambda u: jnp.where(admitted, u, nothing.astype(u.dtype)), updates)
-        rest = new._replace(moments={}), old._replace(moments={})  # those have been chosen already
-        new = jax.tree.map(lambda a, b: jnp.where(admitted, a, b), *rest)._replace(
-            moments=new.moments
-        )
-        return updates, new._replace(skipped=total, skipped_in_a_row=in_a_row)
+
+def _unless_refused(admitted: Array, proceeds: Array, new: RuleState, old: RuleState) -> RuleState:
+    """After too many bad gradients in a row, steps proceed as optax's do, with NaN where due."""
+    total, in_a_row = decision.counted(old.skipped, old.skipped_in_a_row, admitted, ~admitted)
+    rest = new._replace(moments={}), old._replace(moments={})  # those have been chosen already
+    chosen: RuleState = jax.tree.map(lambda a, b: jnp.where(proceeds, a, b), *rest)
+    return chosen._replace(moments=new.moments, skipped=total, skipped_in_a_row=in_a_row)
+
+
+def _over_shards(values: Array, like: Array) -> Array:
+    """Their sum; under `shard_map`, with that of the other shards that share one state."""
+    axes = jax.typeof(values).manual_axis_type.varying - jax.typeof(like).manual_axis_type.varying
+    return jax.lax.psum(values.sum(), tuple(sorted(axes))) if axes else values.sum()
+
+
+def _inexact(x: Any) -> Array:
+    """Integers count as floats. JAX's gradient of one, of type float0, is zero."""
+    if getattr(x, "dtype", None) == jax.dtypes.float0:
+        return jnp.zeros(x.shape)
+    return jnp.asarray(x, _dtype(x))
 
 
 def _map(function: Any, first: Tree, second: Tree) -> Tree:
@@ -281,10 +298,10 @@ def _number(value: Any) -> Real:
     return jnp.asarray(value, float) if isinstance(value, jax.Array) else float(value)
 
 
-def _clip(grads: Mapping[int, Array], most: Real) -> Real:
+def _clip(grads: Mapping[int, Array], most: Real, total: Total) -> Real:
     wides = [g.astype(wide(g.dtype)) for g in grads.values()]
     tiny = TINY[jnp.finfo(jnp.result_type(jnp.float32, *wides)).dtype.name]
     squares, tiny_squares = (
-        sum((square(g * unit).sum() for g in wides), jnp.float32(0)) for unit in (1.0, tiny)
+        sum((total(square(g * unit)) for g in wides), jnp.float32(0)) for unit in (1.0, tiny)
     )
     return clip_factor_of_squares(squares, tiny_squares, tiny, most)

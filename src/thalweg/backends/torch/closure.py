@@ -10,7 +10,9 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from thalweg.backends.base import Backend
+from thalweg.backends.torch import tensors
 from thalweg.backends.torch.flat import FlatParameters
+from thalweg.backends.torch.projection import Projection
 from thalweg.backends.torch.ranks import Spread, gathered
 from thalweg.backends.torch.spaces import DeviceDense, TensorHome
 from thalweg.backends.torch.tensors import enlist, is_distributed
@@ -38,6 +40,9 @@ class Closure(Backend):
     closure: Callable[[], Any]
     loss: Any
     """What the closure last returned."""
+    maximize = False
+    projection: Projection | None = None
+    """If the closure may change the parameters."""
 
     def __init__(self, flat: FlatParameters, data_spread: Spread) -> None:
         self.flat, self._data_spread = flat, data_spread
@@ -54,8 +59,13 @@ class Closure(Backend):
         """The loss and the gradient, which is a whole or a part as x is."""
         flat = self.flat
         flat.assign(x)
+        given = None if self.projection is None else flat.point()
         self.loss = self._find_ranks() if self._looks_for_ranks else self.closure()
         value, g = _number(self.loss), flat.gradient()
+        if self.maximize:
+            value, g = -value, -g
+        if self.projection and given is not None and not self.spread:
+            g = self.projection.gradient(given, flat.point(), g)
         for group in self._data_spread:
             dist.all_reduce(g, group=group)
             g /= dist.get_world_size(group)
@@ -73,7 +83,12 @@ class Closure(Backend):
         faster there, and MPS has no float64 for the sums."""
         flat, given = self.flat, (*start, None, landscape.evaluate)
         like = flat.params[0]
-        if not (flat.is_at_hand or landscape.box or len(flat.spreads) > 1 or like.is_mps):
+        if not (
+            flat.is_at_hand
+            or landscape.box
+            or len(flat.spreads) > 1
+            or not tensors.has_float64(like.device)
+        ):
             if isinstance(method, LBFGS):
                 return LimitedMemory(*given, method, TensorHome(flat))
             if flat.spreads == [()] and not revisits_for(start.x.size):

@@ -1,6 +1,7 @@
 """A parameter group's dict, as a rule and its coefficients."""
 
 import dataclasses
+import math
 from operator import itemgetter
 from typing import Any
 
@@ -10,14 +11,21 @@ from torch import Tensor
 
 from thalweg.optimizer.coefficients import Coefficients
 from thalweg.rules import Rule
-from thalweg.settings import SWITCH
+from thalweg.settings import FINITE, SWITCH
 
 type ParamGroup = dict[str, Any]
 
 PATHS = {"foreach": None, "fused": None, "capturable": False, "differentiable": False}
 """Settings that choose how a step is computed, and not what it gives."""
 
-STEPS, AVERAGE_TOTAL, SCHEDULES = "steps", "average_total", "schedules"
+STEPS, AVERAGE_TOTAL, SCHEDULES = "thalweg_steps", "average_total", "schedules"
+
+
+def migrated(group: ParamGroup) -> ParamGroup:
+    """In place. The first release kept its count under "steps", which users' own keys met."""
+    if STEPS not in group and AVERAGE_TOTAL in group and "steps" in group:
+        group[STEPS] = group.pop("steps")
+    return group
 
 
 def settings_of(rule: Rule) -> dict[str, Any]:
@@ -25,13 +33,20 @@ def settings_of(rule: Rule) -> dict[str, Any]:
 
 
 class GroupSettings:
-    """Checks a group's settings, and follows them as schedulers change them."""
+    """Checks a group's settings, and follows them as schedulers change them.
 
-    def __init__(self, template: Rule, group: ParamGroup) -> None:
+    Only a group that `is_new` must have a rate of at least 0: torch's schedulers go below.
+    """
+
+    def __init__(self, template: Rule, group: ParamGroup, is_new: bool = False) -> None:
         fields = list(settings_of(template))
         values = {name: plain(name, group[name]) for name in fields}
-        self.rule: Rule = dataclasses.replace(template, **values)
+        rate = values["lr"] if is_new else FINITE(f"{type(template).__name__}'s lr", values["lr"])
+        self.rule: Rule = dataclasses.replace(
+            template, **values | {"lr": rate if is_new else abs(rate)}
+        )
         self.group, self.coefficients = group, Coefficients(self.rule, {})
+        self.coefficients["lr"] = float(rate)
         self.maximize = SWITCH("maximize", group["maximize"])
         if group["fused"] and group["foreach"]:
             raise RuntimeError("`fused` and `foreach` cannot be `True` together")
@@ -46,6 +61,7 @@ class GroupSettings:
         self._slots: dict[str, list[tuple[str, Any]]] = {}
         for key, (_, allowed) in self.rule.hyperparameters().items():
             self._slots.setdefault(key.partition("[")[0], []).append((key, allowed.contains))
+        self._slots["lr"] = [("lr", math.isfinite)]
         self._unread: list[str] = []
         self._is_mutable = any(
             isinstance(value, list) or any(isinstance(item, Tensor) for item in items_of(value))

@@ -34,7 +34,7 @@ def _flatten(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([tensor.reshape(-1) for tensor in tensors])
 
 
-def split_like(flat: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
+def _split_like(flat: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
     """As `unflatten`, which loses the shapes of empty tensors."""
     pieces = flat.split([tensor.numel() for tensor in like])
     return [piece.view(tensor.shape) for piece, tensor in zip(pieces, like, strict=True)]
@@ -43,7 +43,7 @@ def split_like(flat: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
 flatten: Callable[[Sequence[Tensor]], Tensor] = _find("_utils._flatten_dense_tensors", _flatten)
 """Tensors end to end. It may share memory with a lone one."""
 unflatten: Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]] = _find(
-    "_utils._unflatten_dense_tensors", split_like
+    "_utils._unflatten_dense_tensors", _split_like
 )
 """Views of a flat tensor, in the shapes of others."""
 
@@ -87,6 +87,11 @@ def entries(sparse: Tensor) -> tuple[Tensor, Tensor]:
 def implementation(tensor: Tensor) -> int | None:
     """The address of its C++ object."""
     return _find("_cdata", within=tensor)  # type: ignore[no-any-return]
+
+
+def version_of(tensor: Tensor) -> int | None:
+    """The count of its changes in place."""
+    return _find("_version", within=tensor)  # type: ignore[no-any-return]
 
 
 _is_profiling = _find("_C._autograd._profiler_enabled", lambda: True)

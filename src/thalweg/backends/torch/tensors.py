@@ -1,5 +1,7 @@
 """What the optimizers need to know of a tensor, and the threads that they run on."""
 
+import functools
+import importlib.util
 import sys
 from typing import Any
 
@@ -43,6 +45,20 @@ def local_gradient(param: Any) -> Tensor | None:
 def has_own_memory(tensor: Tensor) -> bool:
     """False for subclasses, which may keep their values anywhere."""
     return type(tensor) in _PLAIN
+
+
+def has_values(tensor: Tensor) -> bool:
+    """False for meta and fake tensors, which are only traced."""
+    return not (tensor.is_meta or hasattr(tensor, "fake_mode"))
+
+
+def has_float64(device: torch.device) -> bool:
+    return device.type != "mps"
+
+
+@functools.cache
+def has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
 
 
 def is_on_gpu(param: Tensor) -> bool:

@@ -35,8 +35,10 @@ def start(address: int, direction: int, copy: int) -> int:
     state = _state(address)
     if direction == COMBINE:
         run(address, state.combine)
-    state.copy, state.longest, state.has_products = copy, math.inf, 0
-    search = begin(Wolfe(state.c1, state.c2), state.value, state.slope, state.noise, 1.0)
+    state.copy, state.longest, state.has_products = copy, state.most_step, 0
+    search = begin(
+        Wolfe(state.c1, state.c2), state.value, state.slope, state.noise, min(state.most_step, 1.0)
+    )
     _keep(address, search)
     return _place(address) if is_open(search) else FAILED
 
@@ -96,7 +98,7 @@ def _find_longest(address: int) -> None:
     state = _state(address)
     run(address, state.reach_chain)
     if state.reach > 0:
-        state.longest = 1 / state.reach if state.reach < 1 else 1.0
+        state.longest = min(1 / state.reach if state.reach < 1 else 1.0, state.most_step)
 
 
 def _keep(address: int, search: Search) -> None:

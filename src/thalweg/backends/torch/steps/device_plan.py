@@ -21,9 +21,6 @@ from thalweg.optimizer.nonfinite import MAX_SKIPS_IN_A_ROW, Skips
 from thalweg.program.trace import Tracer
 from thalweg.rules.options import TINY, clip_factor_of_squares, weigh_newest
 
-_captured: list[DevicePlan] = []
-"""A graph may be replayed at any time, and relies on the buffers of its plan."""
-
 
 class _Reading:
     """Where the lanes of one device and one spread leave what they measure."""
@@ -127,8 +124,7 @@ class DevicePlan(Plan[DeviceLane]):
                 "a CUDA graph would freeze a schedule at its present value; give the setting as a "
                 "tensor on the device, and change that between replays"
             )
-        if self not in _captured:
-            _captured.append(self)
+        self.is_in_a_graph = True
 
     def _send_settings(self, capturing: bool) -> None:
         before = self._settings.tobytes()
@@ -150,7 +146,7 @@ class DevicePlan(Plan[DeviceLane]):
             whole = folded(torch.stack(rows), 2)
             partials, loads = whole[None, :2], whole[2:]
         scale, overflowed = (
-            default if given is None else given.to(device, non_blocking=True)
+            given.to(device, non_blocking=True) if isinstance(given, Tensor) else default
             for given, default in zip(scaling, (self._unscaled, self._no_overflow), strict=True)
         )
         groups, width = self._settings.shape

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -35,6 +34,8 @@ class Conventions(NamedTuple):
     """torch's name for a piece of state, where it is not the rule's."""
     visits_rows: bool
     """Whether a sparse gradient leaves other rows as they are. If not, it is made dense."""
+    rows_coast: bool = False
+    """Whether a row, once it has had a gradient, goes on moving without one."""
 
 
 class Lane(ABC):
@@ -44,7 +45,7 @@ class Lane(ABC):
     Counts of steps and other scalars are views of `carried`, which has a row for each parameter.
     """
 
-    carried: NDArray[np.float64]
+    carried: NDArray[Any]
 
     def __init__(
         self,
@@ -55,7 +56,7 @@ class Lane(ABC):
         entries: list[dict[str, Any]],
     ) -> None:
         self.tuning, self.kind, self.params, self.entries = tuning, kind, params, entries
-        self.visits_rows = conventions.visits_rows
+        self.visits_rows, self.rows_coast = conventions.visits_rows, conventions.rows_coast
         self.formula = formula = self._formula()
         self.limit = formula.limit
         names = {n: conventions.names.get(n, n) for n in (*formula.arrays, *formula.scalars)}
@@ -78,7 +79,7 @@ class Lane(ABC):
         self._watched = [weakref.ref(tensor, self._lost.append) for tensor in self._state()]
 
     @abstractmethod
-    def _prepare(self) -> NDArray[np.float64]:
+    def _prepare(self) -> NDArray[Any]:
         """Get ready to step, and return `carried`."""
 
     @abstractmethod

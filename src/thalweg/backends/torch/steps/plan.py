@@ -28,6 +28,8 @@ class Plan[AnyLane: Lane](ABC):
     `eager`, parameters get their state before they have a gradient.
     """
 
+    is_in_a_graph = False
+
     def __init__(
         self,
         tunings: list[GroupSettings],

@@ -13,6 +13,7 @@ from torch.autograd.graph import increment_version
 
 from thalweg.backends.torch.internals import entries
 from thalweg.backends.torch.steps.binder import ROUTINES, TensorBinder, can_bind
+from thalweg.backends.torch.steps.coasting import CoastingRows
 from thalweg.backends.torch.steps.lane import Lane, outside, require_memory, require_shape
 from thalweg.backends.torch.tensors import (
     dense_strides,
@@ -58,6 +59,7 @@ class TableLane(Lane):
         self._gradient_cells = self.table.addresses(".g")
         self._held: list[Any] = []
         self._idle: list[tuple[int, Tensor | None]] = []
+        self._coasting: dict[int, CoastingRows] = {}
         self._moving = self.params
         self._binder: TensorBinder | None = None
         is_plain = not (self._is_distributed or self._staged or any(x.is_complex() for x in xs))
@@ -146,6 +148,7 @@ class TableLane(Lane):
                 self._idle.append((row, visited))
                 continue
             require_memory(grad)
+            self._coasting.pop(row, None)
             if not lies_like(grad, strides):
                 copy = torch.empty_like(x, dtype=grad.dtype)
                 ready[row] = copy.copy_(grad.detach().to_dense())
@@ -160,7 +163,7 @@ class TableLane(Lane):
                 self.kind.gradient_dtype,
             )
             self._binder = TensorBinder(self.params, self.entries, self._keys, dtype, cells)
-        if self._binder and all(map(is_, ready, grads)):
+        if self._binder and not self._coasting and all(map(is_, ready, grads)):
             self._binder.expect(grads)
             self._bind = self._binder.bind
         return True
@@ -176,8 +179,17 @@ class TableLane(Lane):
         wide = values.to(torch.promote_types(values.dtype, torch.float32)).numpy(force=True)
         rows, sums = summed(indices, wide, lengths.numel(), "a sparse gradient")
         width = values.shape[1:].numel() * (2 if values.is_complex() else 1)
+        values = torch.from_numpy(sums).to(values.dtype).contiguous()
+        if self.rows_coast:
+            momentum, coasting = self.entries[row][self.array_keys[0]], self._coasting.get(row)
+            is_alike = coasting is not None and coasting.lengths == lengths
+            if coasting is None or not (is_alike and coasting.is_of(momentum)):
+                coasting = self._coasting[row] = CoastingRows(momentum, lengths, values)
+            rows, values = coasting.spread(rows, values)
+            if self.tuning.rule.average is not None:
+                visited = torch.from_numpy(np.array(np.unravel_index(rows, lengths)))
         self.table.visit_rows(row, rows, width)
-        return torch.from_numpy(sums).to(values.dtype).contiguous(), visited, rows
+        return values, visited, rows
 
 
 class KernelLane(TableLane):

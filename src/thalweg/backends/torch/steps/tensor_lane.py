@@ -1,8 +1,6 @@
 """Lanes that step with torch's own operations, on any device."""
 
-from collections.abc import Sequence
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,18 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from thalweg.backends.torch.internals import foreach, split_like
+from thalweg.backends.torch import tensors
+from thalweg.backends.torch.groups import STEPS
+from thalweg.backends.torch.internals import foreach
 from thalweg.backends.torch.steps.foreach import run
 from thalweg.backends.torch.steps.lane import Lane, coalesced
-from thalweg.backends.torch.tensors import local, local_gradient, reals
+from thalweg.backends.torch.steps.pieces import Widened, pieces
+from thalweg.backends.torch.tensors import has_values, local, local_gradient, reals
 from thalweg.program.interpret import compute, evaluate
-from thalweg.program.rounding import HALVES, rounded
-
-_WORDS = SimpleNamespace(
-    where=torch.where,
-    bits=lambda x: x.float().view(torch.int32),
-    real=lambda word: word.view(torch.float32),
-)
 
 
 class TensorLane(Lane):
@@ -34,16 +28,18 @@ class TensorLane(Lane):
         self._grads: dict[int, Tensor] = {}
         self._visited: dict[int, Tensor] = {}
 
-    def _prepare(self) -> NDArray[np.float64]:
+    def _prepare(self) -> NDArray[Any]:
+        """Other libraries move all state to the device, which may have no float64."""
         self._program = self.formula.update(rounds=False)
-        return np.zeros((len(self.params), len(self.formula.scalars)))
+        dtype = np.float64 if tensors.has_float64(self.kind.device) else np.float32
+        return np.zeros((len(self.params), len(self.formula.scalars)), dtype)
 
     def take(self) -> bool:
         if self._lost or self._places() != self._pinned:
             return False
         for row, grad in enumerate(map(local_gradient, self.params)):
             if grad is not None and grad.layout != torch.strided:
-                if self.visits_rows:
+                if self.visits_rows and not self.rows_coast:
                     self._visited[row], grad = coalesced(grad)
                 else:
                     grad = grad.to_dense()
@@ -54,7 +50,7 @@ class TensorLane(Lane):
     @torch.no_grad()
     def measure(self) -> tuple[float, float]:
         """The gradient's sum of squares, if it is clipped, and its largest element."""
-        grads = [grad for grad in self._grads.values() if grad.numel()]
+        grads = [grad for grad in self._grads.values() if grad.numel() and has_values(grad)]
         if not grads:
             return 0.0, 0.0
         norms = list(foreach("norm")(grads, torch.inf))
@@ -86,29 +82,26 @@ class TensorLane(Lane):
 
     @torch.no_grad()
     def _step(self, rows: list[int], shared: dict[int, Any]) -> None:
-        program = self._program
-        wholes = [
-            [self._whole(row, column) for row in rows] for column in range(len(program.columns))
+        program, steps = self._program, int(self.tuning.group[STEPS])
+        wholes = [[self._whole(row, i) for i in range(len(program.columns))] for row in rows]
+        members = [
+            [t if i == 1 else self._part(row, t) for i, t in enumerate(own)]
+            for row, own in zip(rows, wholes, strict=True)
         ]
-        parts = [
-            tensors if column.packed else list(map(self._part, rows, tensors))
-            for column, tensors in zip(program.columns, wholes, strict=True)
-        ]
-        flats = {
-            i: self._flat(part) for i, part in enumerate(parts) if part[0].dtype != self._dtype
-        }
-        columns = [
-            split_like(flats[i], part) if i in flats else part for i, part in enumerate(parts)
-        ]
-        run(program, shared, columns)
-        step = shared[program.carries[0]]
-        for i, _ in program.stores:
-            if i in flats:
-                flat = _rounded(flats[i], parts[i], program.columns[i].dtype, step, i)
-                foreach("copy_")(parts[i], split_like(flat, parts[i]))
-            for row, whole, part in zip(rows, wholes[i], parts[i], strict=True):
-                if row in self._visited:
-                    whole[tuple(self._visited[row])] = part
+        for piece in pieces(members):
+            others = (i for i, own in enumerate(piece) if own[0].dtype != self._dtype)
+            copies = {i: Widened(piece[i], self._dtype) for i in others}
+            run(
+                program,
+                shared,
+                [copies[i].views if i in copies else c for i, c in enumerate(piece)],
+            )
+            for i in copies.keys() & dict(program.stores):
+                copies[i].store(steps, i)
+            del copies  # before the next piece makes its own
+        for row, own, member in zip(rows, wholes, members, strict=True):
+            for i, _ in program.stores if row in self._visited else ():
+                own[i][tuple(self._visited[row])] = member[i]
 
     def _whole(self, row: int, column: int) -> Tensor:
         if column == 1:
@@ -118,9 +111,6 @@ class TensorLane(Lane):
 
     def _part(self, row: int, whole: Tensor) -> Tensor:
         return whole[tuple(self._visited[row])] if row in self._visited else whole
-
-    def _flat(self, tensors: Sequence[Tensor]) -> Tensor:
-        return torch.cat([tensor.reshape(-1) for tensor in tensors]).to(self._dtype)
 
     def _places(self) -> list[Any]:
         places = [t.data_ptr() if type(t) is Tensor else id(t) for t in self._state()]
@@ -132,8 +122,9 @@ class DifferentiableLane(TensorLane):
 
     def _step(self, rows: list[int], shared: dict[int, Any]) -> None:
         def number(value: Any) -> Tensor:
-            return torch.as_tensor(value, dtype=torch.float64, device="cpu").reshape(())
+            return torch.as_tensor(value, dtype=precision, device="cpu").reshape(())
 
+        precision = torch.float64 if tensors.has_float64(self.kind.device) else torch.float32
         program, tuning = self._program, self.tuning
         settings = [number(tuning.given(name)) for name in program.settings]
         for row in rows:
@@ -154,12 +145,3 @@ class _Smooth:
 
     def sqrt(self, x: Tensor) -> Tensor:
         return torch.where(x == 0, 0, torch.where(x == 0, 1, x).sqrt())
-
-
-def _rounded(flat: Tensor, parts: list[Tensor], dtype: str, step: float, column: int) -> Tensor:
-    if dtype in HALVES:
-        sizes = [part.numel() for part in parts]
-        longest = torch.arange(max(sizes), device=flat.device).int()
-        position = torch.cat([longest[:size] for size in sizes])
-        flat = rounded(_WORDS, flat, dtype, position, torch.tensor(step, device="cpu"), column)
-    return flat.to(getattr(torch, dtype))

@@ -65,7 +65,9 @@ def stand_in(function: Callable[..., Any]) -> int:
     return address
 
 
-def interpreted_as[Routine](vectorised: Callable[..., Any]) -> Callable[[Routine], Routine]:
+def interpreted_as[Routine: Callable[..., Any]](
+    vectorised: Callable[..., Any],
+) -> Callable[[Routine], Routine]:
     """For a loop that would be too slow in Python: NumPy's way to the same bits."""
     return lambda loop: functools.wraps(loop)(vectorised)  # type: ignore[return-value]
 
