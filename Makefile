@@ -3,7 +3,7 @@ BIN := .venv/bin
 ALSO_ON_NUMPY := tests/test_quasi_newton_parts.py tests/jax_front/test_minimize_pytrees.py \
 	$(patsubst %,tests/torch_front/test_%.py,drop_in half_precision layouts line_searches options)
 
-.PHONY: demo test units installs platforms bench experiments browser
+.PHONY: demo test units clients installs platforms bench experiments browser
 
 demo: .venv/.plot
 	$(BIN)/python examples/smoothing.py
@@ -19,6 +19,10 @@ test: .venv/.test .venv/.jaxkan browser
 units: .venv/.test
 	$(BIN)/python tests/units.py 3000
 	$(BIN)/python tests/fit_units.py 3000
+
+clients: .venv/.clients
+	$(BIN)/python tests/clients.py $(ONLY)
+	$(BIN)/python tests/hosts_own.py $(SCHEDULER_TESTS)
 
 installs: .venv/.test
 	$(BIN)/python tests/installs.py $(PYTHON)
@@ -46,6 +50,6 @@ browser: .venv/.test
 	$(BIN)/python -m pip install --quiet --no-deps --ignore-requires-python jaxkan==0.3.7
 	touch $@
 
-.venv/.plot .venv/.test .venv/.core-test .venv/.bench .venv/.experiments: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.plot .venv/.test .venv/.core-test .venv/.bench .venv/.clients .venv/.experiments: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

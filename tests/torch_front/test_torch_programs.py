@@ -269,4 +269,5 @@ def test_a_closure_that_changes_the_parameters(project):
     x = torch.full((200,), 0.5, requires_grad=True)
     for _ in range(3000):  # projected descent
         x.data -= 0.1 * torch.autograd.grad(loss(x), x)[0]
-    assert final(optim.LBFGS) <= min(final(torch.optim.LBFGS), loss(x).item() * (1 + 1e-4))
+    assert final(optim.LBFGS) <= loss(x).item() * (1 + 1e-6)
+    assert not final(optim.LBFGS) > final(torch.optim.LBFGS)

@@ -243,6 +243,7 @@ class _Search(Follower):
 
     def begin(self, closure: Callable[[], Any]) -> None:
         self.problem.closure = closure
+        self._projection.release()
         self._objective.nfev, self._objective.max_evals = 0, math.inf
 
     def locate(self, model: Snapshot | None) -> bool:
@@ -251,14 +252,15 @@ class _Search(Follower):
         if at is not None and isinstance(at.position, Tensor):
             part = self.problem.flat.point()
             value, g = objective.evaluate(part, part)
-            at.relocate(self._left(part), value, g)
+            part, g = self._as_left(part, g)
+            at.relocate(part, value, g)
         else:
             x = self.problem.start()
             x = box.clip(x) if (box := objective.landscape.box) else x
             value, g = objective.evaluate(x, x)
             if not is_usable((value, g)):
                 return False
-            x = self._left(x)
+            x, g = self._as_left(x, g)
             if at is None:
                 start = Point(x, value, g)
                 at = begin_search(
@@ -303,19 +305,21 @@ class _Search(Follower):
         del self.problem.closure
         return self._objective.nfev
 
-    def _left(self, x: Any) -> Any:
-        """A point that has just been evaluated, as the closure left it."""
-        if (moved := self._projection.moved) is None:
-            return x
-        return moved if isinstance(x, Tensor) else self.problem.flat.to_host(moved)
+    def _as_left(self, x: Any, g: Any) -> tuple[Any, Any]:
+        """A point that has just been evaluated and accepted, as the closure left it."""
+        found = self._projection.moved, self._projection.settle()
+        convert = torch.as_tensor if isinstance(x, Tensor) else self.problem.flat.to_host
+        x, g = (old if new is None else convert(new) for old, new in zip((x, g), found, strict=True))
+        return x, g
 
     def _observe(self, solver: Solver) -> None:
         self._counts["n_iter"] += 1
         self._objective.max_evals = self._max_eval
-        if self.solver and self._projection.moved is not None:
-            self.solver.relocate(
-                self._left(solver.position), solver.fun, self.solver.space.gradient
-            )
+        assert self.solver is not None
+        before = solver.position, self.solver.space.gradient
+        x, g = self._as_left(*before)
+        if x is not before[0] or g is not before[1]:
+            self.solver.relocate(x, solver.fun, g)
         self._fun, self._change = solver.fun, abs(self._fun - solver.fun)
 
     def _intervene(self, solver: Solver) -> Ending | None:

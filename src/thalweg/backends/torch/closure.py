@@ -59,13 +59,16 @@ class Closure(Backend):
         """The loss and the gradient, which is a whole or a part as x is."""
         flat = self.flat
         flat.assign(x)
-        given = None if self.projection is None else flat.point()
+        if projection := None if self.spread else self.projection:
+            point = flat.point()
+            if (given := projection.holding(point)) is not None:
+                flat.assign(given)
         self.loss = self._find_ranks() if self._looks_for_ranks else self.closure()
         value, g = _number(self.loss), flat.gradient()
         if self.maximize:
             value, g = -value, -g
-        if self.projection and given is not None and not self.spread:
-            g = self.projection.gradient(given, flat.point(), g)
+        if projection and not self.spread:
+            g = projection.gradient(point, point if given is None else given, flat.point(), g)
         for group in self._data_spread:
             dist.all_reduce(g, group=group)
             g /= dist.get_world_size(group)

@@ -1,36 +1,56 @@
-"""A closure that changes the parameters, as by a clamp, is taken to project them onto a set."""
+"""A closure that changes the parameters is taken to project them onto a set.
+
+If it puts many values back to few, it clamps. A variable that rests against a clamp is then held
+there for an iteration. Any other change is taken to be along the normal of a surface.
+"""
 
 import torch
 from torch import Tensor
 
+_SAMPLE = 1000
+
 
 class Projection:
-    """What has been seen of it. `moved` is where the last call left the point, if elsewhere."""
+    """`moved` is where the last call left the point, if that is not where the solver put it."""
 
     def __init__(self) -> None:
         self.moved: Tensor | None = None
-        self._landings: Tensor | None = None
+        self._sides: Tensor | None = None
+        """For a clamp: 1 or −1 for each variable that it has put back, to its `_landings`."""
+        self._is_held: Tensor | None = None
 
-    def gradient(self, given: Tensor, left: Tensor, g: Tensor) -> Tensor:
-        """Without its part that leads out of the set.
+    def holding(self, point: Tensor) -> Tensor | None:
+        """The point to evaluate in place of this one, if any variable is held."""
+        return None if self._is_held is None else torch.where(self._is_held, self._landings, point)
 
-        A variable that is twice put back to one value has met a bound. Any other change is along
-        the normal of a surface.
-        """
-        self.moved = None
-        if not torch.equal(given, left) and bool(left.isfinite().all()):
-            self.moved = left
-            if self._landings is None:
-                self._landings, self._sides = torch.full_like(left, torch.nan), torch.zeros_like(g)
-        if self._landings is None:
-            return g
-        normal = torch.zeros_like(g) if self.moved is None else given - left
-        is_changed, is_there = normal != 0, left == self._landings
-        is_clear = normal.abs() > 4 * torch.finfo(g.dtype).eps * left.abs()
-        sides = torch.where(is_clear & is_there, normal.sign(), self._sides)
-        self._sides = torch.where(is_changed & ~is_there, 0, sides)
+    def gradient(self, point: Tensor, given: Tensor, left: Tensor, g: Tensor) -> Tensor:
+        """Of the loss as a function of the solver's `point`, which was `given` as `holding` says."""
+        self._left, self._g, self.moved = left, g, None
+        if torch.equal(point, left) or not left.isfinite().all():
+            return g if self._is_held is None else g.masked_fill(self._is_held, 0)
+        self.moved, normal = left, given - left
+        is_changed = normal.abs() > 4 * torch.finfo(g.dtype).eps * left.abs()
+        if self._sides is None and _is_a_clamp(given[is_changed], left[is_changed]):
+            self._sides, self._landings = torch.zeros_like(g), left
+        if self._sides is None:
+            normal = torch.nn.functional.normalize(normal * is_changed, dim=0, eps=1e-30)
+            return g - (g @ normal).clamp_max(0) * normal
+        self._sides = torch.where(is_changed, normal.sign(), self._sides)
         self._landings = torch.where(is_changed, left, self._landings)
-        is_held = (left == self._landings) & (self._sides * g < 0)
-        g, normal = torch.where(is_held, 0, g), torch.where(is_held | ~is_clear, 0, normal)
-        normal = torch.nn.functional.normalize(normal, dim=0, eps=torch.finfo(g.dtype).tiny)
-        return g - (g @ normal).clamp_max(0) * normal
+        return g.masked_fill(is_changed if self._is_held is None else is_changed | self._is_held, 0)
+
+    def settle(self) -> Tensor | None:
+        """The last call's point is accepted. Under a clamp, returns the gradient to go on with."""
+        if self._sides is None:
+            return None
+        self._is_held = (self._left == self._landings) & (self._sides * self._g < 0)
+        return self._g.masked_fill(self._is_held, 0)
+
+    def release(self) -> None:
+        """For a point that the user may have changed."""
+        self._is_held = None
+
+
+def _is_a_clamp(before: Tensor, after: Tensor) -> bool:
+    distinct = [len(set(each[:_SAMPLE].tolist())) for each in (before, after)]
+    return len(before) == 1 or 0 < 2 * distinct[1] <= distinct[0]
