@@ -172,6 +172,8 @@ if __name__ == "__main__":
         if client.__name__ in sys.argv[1:] or not sys.argv[1:]:
             runs = [measured(client, optim) for optim in (torch.optim, thalweg.torch) * 3]
             (theirs, their_time), (ours, our_time) = np.min(runs[::2], 0), np.min(runs[1::2], 0)
-            print(f"| {client.__name__} | {theirs:.6g} | {ours:.6g} | {their_time / our_time:.2f} |")
+            print(
+                f"| {client.__name__} | {theirs:.6g} | {ours:.6g} | {their_time / our_time:.2f} |"
+            )
             worse += [client.__name__] * (not ours <= theirs + 1e-3 * abs(theirs))
     sys.exit(f"ended worse: {', '.join(worse)}" if worse else 0)

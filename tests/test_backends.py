@@ -20,7 +20,7 @@ from thalweg.kernels.numpy.sweep import UfuncSweep
 from thalweg.kernels.table import Table
 from thalweg.optimizer.parameter import Parameter
 from thalweg.program.trace import Column, Tracer
-from thalweg.rules import RULES
+from thalweg.rules import ELEMENTWISE
 
 pytestmark = pytest.mark.native
 
@@ -130,7 +130,7 @@ class TestNumPy:
         return lambda: monkeypatch.setattr(choice, "_is_native", False)
 
     @pytest.mark.parametrize("state_dtype", [None, "bfloat16", "float64"])
-    @pytest.mark.parametrize("rule", RULES)
+    @pytest.mark.parametrize("rule", ELEMENTWISE)
     def test_rules_agree_with_machine_code(self, rule, state_dtype, to_numpy):
         method = rule(0.01, weight_decay=0.1, state_dtype=state_dtype, average=0.5)
         expected, _ = stepped(method)

@@ -8,7 +8,7 @@ from problems import Watched, affine, barrier, bowl, distance_to, rosenbrock, va
 from resuming import Fault, Minibatches, assert_same, failing
 
 import thalweg as tw
-from thalweg.rules import RULES
+from thalweg.rules import ELEMENTWISE
 
 START = np.array([-1.2, 1.0, 0.3, -0.5, 0.8, 2.0])
 BOX = tw.Bounds([-2, -2, 0.2, -1, 0.5, 0.1], [0.7, 2, 0.4, 2, 2, 2])
@@ -40,7 +40,7 @@ def mistaken(x):
 
 
 RUNS = {
-    **{rule.__name__: {"method": rule(1e-3 / 2), "max_steps": 12} for rule in RULES},
+    **{rule.__name__: {"method": rule(1e-3 / 2), "max_steps": 12} for rule in ELEMENTWISE},
     "options": {
         "method": tw.NAdam(COSINE, max_grad_norm=50, average=0.9, state_dtype="bfloat16"),
         "max_steps": 40,

@@ -4,10 +4,10 @@ from problems import ROSENBROCK_START, affine, barrier, bowl, distance_to, rosen
 from smoothing import Smoothing
 
 import thalweg as tw
-from thalweg.rules import RULES
+from thalweg.rules import ELEMENTWISE
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", ELEMENTWISE)
 def test_it_takes_the_steps_that_optimizer_takes(rule):
     method = rule(tw.schedules.cosine(0.1, 30), max_grad_norm=3, average=0.9)
     x = np.zeros(2)

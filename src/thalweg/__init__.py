@@ -20,28 +20,37 @@ from thalweg.quasi_newton import BFGS, LBFGS
 from thalweg.record.checkpoint import Checkpoint
 from thalweg.record.trace import read_trace
 from thalweg.rules import (
+    ASGD,
     SGD,
+    SOAP,
     Adadelta,
+    Adafactor,
     Adagrad,
     Adam,
     Adamax,
     AdamW,
     Lion,
+    Muon,
     NAdam,
     RAdam,
     RMSprop,
+    Rprop,
     Rule,
     Scalar,
+    ScheduleFreeAdamW,
 )
 from thalweg.solver.endings import Reason
 from thalweg.storage.file import CheckpointError, read_checkpoint
 
 __version__ = "0.1.0"
 __all__ = [
+    "ASGD",
     "BFGS",
     "LBFGS",
     "SGD",
+    "SOAP",
     "Adadelta",
+    "Adafactor",
     "Adagrad",
     "Adam",
     "AdamW",
@@ -51,6 +60,7 @@ __all__ = [
     "CheckpointError",
     "GradientCheck",
     "Lion",
+    "Muon",
     "NAdam",
     "Optimizer",
     "RAdam",
@@ -59,9 +69,11 @@ __all__ = [
     "ReduceOnPlateau",
     "Result",
     "Results",
+    "Rprop",
     "Rule",
     "Run",
     "Scalar",
+    "ScheduleFreeAdamW",
     "SkippedStepWarning",
     "Stage",
     "check_gradient",

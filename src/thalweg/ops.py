@@ -6,6 +6,7 @@ and the symbols from which kernels are made. Arithmetic, comparisons and `abs` n
 
 import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 __all__ = ["cos", "exp", "floor", "log", "maximum", "minimum", "sign", "sqrt", "where"]
@@ -13,6 +14,8 @@ __all__ = ["cos", "exp", "floor", "log", "maximum", "minimum", "sign", "sqrt", "
 type Real = Any
 """A number, an array of numbers, or a symbol that stands for either."""
 
+TRACING: ContextVar[Any] = ContextVar("tracer")
+"""The tracer of the rule that is being traced."""
 _NUMBERS = frozenset({float, int, bool})
 
 
@@ -56,6 +59,21 @@ def where(condition: Real, if_true: Real, if_false: Real) -> Real:
 def clip(x: Real, lower: Real, upper: Real) -> Real:
     """The point of [lower, upper] nearest to x."""
     return minimum(maximum(x, lower), upper)
+
+
+def whole(function: Callable[..., Real], *operands: Real) -> Real:
+    """`function(w, *operands)` on whole arrays, whose result broadcasts to the parameter's shape.
+
+    `w` is a `thalweg.rules.whole.Whole`. Operands that all elements share stay numbers.
+    """
+    if (tracer := TRACING.get(None)) is None:
+        raise TypeError("a rule that works on whole arrays needs an optimizer, such as Optimizer")
+    return tracer.whole(function, *operands)
+
+
+def norm(x: Real) -> Real:
+    """The Euclidean norm of all of a parameter's values of x."""
+    return sqrt(whole(lambda w, squares: w.mean(squares) * math.prod(w.shape), x * x))
 
 
 def put(values: Real, index: Real, value: Real) -> Real:

@@ -50,12 +50,8 @@ def errors():
             yield pytest.param(info, case, id=f"{info.name}: {case.optimizer_error_input.desc}")
 
 
-def test_every_class_of_ours_but_lion_is_in_the_catalogue():
-    assert len(INFOS) == 11
-
-
-def test_the_others_are_torchs_own():
-    assert optim.Rprop is torch.optim.Rprop
+def test_every_class_of_torchs_has_a_twin():
+    assert len(INFOS) == len(catalogue.optim_db)
     assert not hasattr(optim, "Adamant")
 
 

@@ -53,6 +53,12 @@ def test_bfloat16_state_has_the_cpus_bits():
     assert_equal(ours, run(rule, "cpu", torch.float32, **settings))
 
 
+def test_8_bit_state_has_the_cpus_bits():
+    rule, settings = tw.Adam(0.1, state_dtype="int8"), {"sizes": SIZES, "steps": 3}
+    ours = run(rule, "cpu", torch.float32, fused=True, **settings)
+    assert_equal(ours, run(rule, "cpu", torch.float32, **settings))
+
+
 def test_groups_layouts_and_sparse_gradients():
     def train(**options):
         a, b = parameters((4, 6), (3,))

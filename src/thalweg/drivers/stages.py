@@ -7,6 +7,7 @@ from typing import Any
 from thalweg.backends.base import Backend
 from thalweg.drivers.loop import PlannedStage
 from thalweg.fitting.losses import LevenbergMarquardt
+from thalweg.optimizer.formula import has_phases
 from thalweg.problem.objective import Objective
 from thalweg.problem.residuals import Residuals
 from thalweg.quasi_newton import BFGS, LBFGS
@@ -78,6 +79,11 @@ def planned(
     for method, steps in stages_of(given):
         if isinstance(method, BFGS):
             method.require_fit(objective.variables.start.size)
+        elif isinstance(method, Rule) and has_phases(method):
+            raise TypeError(
+                f"{type(method).__name__} works on whole arrays, and minimize has one flat vector; "
+                "step it with Optimizer, thalweg.torch or thalweg.jax.wrap"
+            )
         begin = functools.partial(_begin, method, objective, test, backend)
         found.append(PlannedStage(begin, math.inf if steps is None else steps))
     return found

@@ -34,7 +34,7 @@ class Job(ctypes.Structure):
     """One program over one table. Strides are in bytes."""
 
     _fields_ = fields(
-        "prepare loop block share board threads backwards "
+        "prepare loop block share board threads backwards grain "
         "table arrays table_stride settings carried carried_stride shared shared_stride "
         "sums peaks partials totals size"
     )

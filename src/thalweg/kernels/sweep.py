@@ -15,6 +15,7 @@ from thalweg.kernels.native.tiers import Routines
 from thalweg.kernels.records import BLOCK, TOTALS, Job, QueuedJob
 from thalweg.kernels.table import Table
 from thalweg.loading import LOADING
+from thalweg.program import encoding
 from thalweg.program.trace import Program
 
 ROUTINES = Routines("kernels.native.routines.sweep", block=2, run=1)
@@ -52,6 +53,10 @@ def make_sweep(
         from thalweg.kernels.numpy.sweep import UfuncSweep
 
     return UfuncSweep(program, table, settings)
+
+
+def has_kernel(program: Program) -> bool:
+    return not program.functions and choice.natively(lambda: _code(program, True)) is not None
 
 
 class _Code(NamedTuple):
@@ -97,6 +102,7 @@ class NativeSweep:
             loop=code.loop,
             # An update then starts with what is still in cache.
             backwards=not program.stores and table.size > _BEYOND_CACHE,
+            grain=encoding.BLOCK * program.has_blocks,
             table=address(table.words),
             arrays=arrays,
             table_stride=table.words.shape[1] * 8,

@@ -42,7 +42,8 @@ class Coefficients:
     def weigh_newest(self, total: float) -> float:
         """Set the next iterate's share of an average with this weight. Returns the new weight."""
         decay = None if self._rule.average == "mean" else self["average"]
-        total, self[".share"] = weigh_newest(total, decay)
+        total, share = weigh_newest(total, decay)
+        self[".share"] = 0.0 if self._rule.moves_average else share
         return float(total)
 
     def rate_at(self, step: int) -> float:

@@ -9,8 +9,9 @@ import numpy as np
 from thalweg.kernels.native.binder import Binder, binder, can_bind
 from thalweg.kernels.records import QueuedJob
 from thalweg.optimizer.engine import Engine
-from thalweg.optimizer.formula import AVERAGE, Formula
+from thalweg.optimizer.formula import AVERAGE, Formula, has_phases
 from thalweg.optimizer.group import Group
+from thalweg.optimizer.interpreted import InterpretedUpdate
 from thalweg.optimizer.nonfinite import Skips, describe
 from thalweg.optimizer.overlap import Footprint
 from thalweg.optimizer.parameter import Parameter
@@ -49,13 +50,12 @@ class Optimizer:
             raise ValueError("params holds no arrays")
         self._parameters = list(map(Parameter, arrays, self._tree.paths))
         self._engine = engine = Engine(rule)
-        for precision in sorted({p.precision for p in self._parameters}):
-            members = [p for p in self._parameters if p.precision == precision]
-            formula = Formula(rule, engine.coefficients.names, precision)
-            group = Group(formula, engine.coefficients, [p.size for p in members])
-            engine.groups.append(group)
-            for row, parameter in enumerate(members):
-                parameter.join(group, row)
+        kinds: dict[Any, tuple[Rule, list[Parameter]]] = {}
+        for p in sorted(self._parameters, key=lambda p: p.precision):
+            own = rule.suited_to(p.shape, p.name)
+            kind = p.precision, id(own), has_phases(own) and p.shape
+            kinds.setdefault(kind, (own, []))[1].append(p)
+        engine.groups += (_group(engine, *each) for each in kinds.values())
         self._binder: Binder | None = None
         self._queue: list[QueuedJob] = []
         self._footprint: Footprint | None = None
@@ -256,3 +256,15 @@ class Optimizer:
         for parameter in self._parameters:
             parameter.restore(saved["state"][parameter.name])
         self._lagging = any(p.stamps is not None for p in self._parameters)
+
+
+def _group(engine: Engine, rule: Rule, members: list[Parameter]) -> Group:
+    first, coefficients = members[0], engine.coefficients
+    formula = Formula(rule, coefficients.names, first.precision)
+    group = Group(formula, coefficients, [p.size for p in members])
+    if isinstance(group.update, InterpretedUpdate):
+        for name, shape in rule.slots(first.shape).items():
+            group.update.slots[name] = np.zeros((len(members), *shape), first.precision)
+    for row, parameter in enumerate(members):
+        parameter.join(group, row)
+    return group

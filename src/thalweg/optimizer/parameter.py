@@ -12,8 +12,11 @@ from thalweg.kernels.native.binder import Expected
 from thalweg.kernels.rows import Rows
 from thalweg.optimizer.formula import AVERAGE, STAMPS, STEP
 from thalweg.optimizer.group import Group
+from thalweg.optimizer.interpreted import InterpretedUpdate
 from thalweg.optimizer.sparse import as_rows, caught_up
 
+ORDER = "memory_order"
+"""The axes, outermost first. Blocks of 8-bit state follow them."""
 _PRECISIONS = {"f": "float32", "d": "float64", "F": "float32", "D": "float64"}
 
 
@@ -44,7 +47,15 @@ class Parameter:
 
     def join(self, group: Group, row: int) -> None:
         self.group, self.row = group, row
-        self.state = {name: self._shaped(group.state_of(row, name)) for name in group.state}
+        flats = {name: group.state_of(row, name) for name in group.state}
+        self.state = {
+            k: v if k in group.block_scales else self._shaped(v) for k, v in flats.items()
+        }
+        if isinstance(group.update, InterpretedUpdate):
+            if self._reals == 2:
+                raise ValueError(f"{self.name} is complex, and this method is for real arrays")
+            group.update.shapers[row] = self._shaped
+            self.state |= {name: slot[row] for name, slot in group.update.slots.items()}
 
     def follow(self, array: Any) -> bool:
         """Take the array that is now in this place. Returns whether it lies anywhere new."""
@@ -134,7 +145,8 @@ class Parameter:
         """Live views of all that this array's next steps depend on."""
         scalars = dict(zip(self.group.scalar_names, self._scalars().tolist(), strict=True))
         stamps = {} if self.stamps is None else {STAMPS: self.stamps}
-        return {**scalars, STEP: int(scalars[STEP]), **self.state, **stamps}
+        order = {ORDER: np.array(self._axes)} if self.group.block_scales else {}
+        return {**scalars, STEP: int(scalars[STEP]), **self.state, **stamps, **order}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._scalars()[:] = [saved[name] for name in self.group.scalar_names]
@@ -146,6 +158,8 @@ class Parameter:
         return self.group.update.carried[self.row]  # type: ignore[no-any-return]
 
     def _take_rows(self, rows: Rows, name: str, is_shared: Any) -> None:
+        if not self.group.takes_rows:
+            raise ValueError(f"{name} is sparse, and 8-bit state or whole arrays need a dense one")
         with np.errstate(over="ignore"):
             values = np.require(self._numbers(rows.values, name), self.dtype, ["C", "A"])
         values = values.copy() if is_shared(values) else values
@@ -176,7 +190,7 @@ class Parameter:
     def _shaped(self, flat: NDArray[Any]) -> NDArray[Any]:
         if self._reals == 2:
             if flat.dtype.kind != "f":
-                raise ValueError(f"{self.name} is complex, so its state cannot be bfloat16")
+                raise ValueError(f"{self.name} is complex, so its state cannot be bfloat16 or int8")
             flat = flat.view(np.result_type(flat, np.complex64))
         return flat.reshape([self.shape[axis] for axis in self._axes]).transpose(self._unpermute)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thalweg.optimizer.formula import STAMPS
-from thalweg.optimizer.parameter import Parameter
+from thalweg.optimizer.parameter import ORDER, Parameter
 from thalweg.rules import Rule
 from thalweg.settings import COUNT, FINITE, NON_NEGATIVE
 
@@ -31,6 +31,8 @@ def checked_state(
         if rule.average is not None and isinstance(entry, Mapping) and STAMPS in entry:
             like[STAMPS] = np.empty(parameter.shape[:1] or 1)
         require_like(entry, like, f"the saved state of {parameter.name}")
+        if ORDER in like and not np.array_equal(entry[ORDER], like[ORDER]):
+            raise ValueError(f"8-bit state needs {parameter.name} laid out as it was when saved")
     return tuple(check(f"the saved {key}", saved[key]) for key, check in _COUNTERS.items())
 
 

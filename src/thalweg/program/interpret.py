@@ -59,7 +59,8 @@ def evaluate(
 ) -> dict[int, Real]:
     """The value of each node, from those of the leaves: "setting", "carried" and "load".
 
-    Without the last, only the terms that all elements share are computed. `after` has functions
+    Without the last, only the terms that all elements share are computed. The program's own
+    functions, ready to call, are the sources of "whole". `after` has functions
     that some values pass through before they are used.
     """
     values = dict(known)
@@ -70,6 +71,8 @@ def evaluate(
             values[i] = number(float.fromhex(str(source)))
         elif op in sources:
             values[i] = sources[op][int(source)]
+            if op == "whole":
+                values[i] = values[i](*(values[j] for j in operands))
         else:
             values[i] = operate(op, [values[j] for j in operands])
         if i in after:

@@ -12,7 +12,7 @@ from thalweg.ops import Real
 HALVES = {"bfloat16": 16, "float16": 13}
 """The bits of a float32's significand that each type lacks."""
 
-_GOLDEN = 0x9E3779B1
+_GOLDEN, _ONE = 0x9E3779B1, 0x3F800000
 _LEAST_NORMAL_FLOAT16 = 2.0**-14
 
 
@@ -21,10 +21,8 @@ def rounded(xp: Any, x: Real, dtype: str, position: Real, step: Real, column: in
 
     `position` is that of an element in its own array, however the arrays are grouped.
     """
-    seed, unit = xp.bits(step % 2**24), 1 << HALVES[dtype]
-    for turn in range(3):
-        seed = _stirred(seed ^ (seed >> 19), turn)
-    dither = ((_stirred(position ^ seed, 3) * _odd(4 + column)) >> 16) & (unit - 1)
+    unit = 1 << HALVES[dtype]
+    dither = _noise(xp, position, step, column) & (unit - 1)
 
     def cut(value: Real) -> Real:
         return xp.real((xp.bits(value) + dither) & -unit)
@@ -35,6 +33,19 @@ def rounded(xp: Any, x: Real, dtype: str, position: Real, step: Real, column: in
     least = _LEAST_NORMAL_FLOAT16
     lift = xp.where(abs(x) < least, xp.where(x < 0, -least, least), 0.0)
     return xp.where(x == x, cut(x + lift) - lift, x)
+
+
+def uniform(xp: Any, position: Real, step: Real, column: int) -> Real:
+    """The same noise, in [0, 1)."""
+    return xp.real((_noise(xp, position, step, column) & 0xFFFF) * 128 + _ONE) - 1
+
+
+def _noise(xp: Any, position: Real, step: Real, column: int) -> Real:
+    """In the low 16 bits."""
+    seed = xp.bits(step % 2**24)
+    for turn in range(3):
+        seed = _stirred(seed ^ (seed >> 19), turn)
+    return (_stirred(position ^ seed, 3) * _odd(4 + column)) >> 16
 
 
 def _stirred(word: Real, turn: int) -> Real:

@@ -24,6 +24,8 @@ class Column(NamedTuple):
     """True for a gradient: when it is row-sparse, it holds only the rows that are touched."""
     cold: bool = False
     """True for one of many vectors that are read in short stretches, from beyond the caches."""
+    per_block: bool = False
+    """True for one number for each block of `encoding.BLOCK` elements."""
 
 
 class Node(NamedTuple):
@@ -47,6 +49,12 @@ class Program(NamedTuple):
     carries: tuple[int, ...]
     sums: tuple[int, ...]
     peaks: tuple[int, ...]
+    functions: tuple[Callable[..., Any], ...] = ()
+    """Those of whole arrays, which only an interpreter can run."""
+
+    @property
+    def has_blocks(self) -> bool:
+        return any(self.columns[column].per_block for column, _ in self.stores)
 
     def shared_terms(self) -> list[int]:
         """The nodes that are computed once for an array, and then used for its elements."""
@@ -74,6 +82,7 @@ class Tracer:
         self._columns = [column.name for column in columns]
         self._settings, self._carried = settings, carried
         self._nodes: dict[Node, int] = {}
+        self._functions: list[Callable[..., Any]] = []
 
     def load(self, name: str) -> Symbol:
         return self._symbol(Node("load", source=self._columns.index(name), varying=True))
@@ -94,6 +103,15 @@ class Tracer:
     def real(self, word: Word) -> Symbol:
         return self.apply("real", word.symbol)
 
+    def block_max(self, x: Real) -> Symbol:
+        """Over an element's block, of numbers that are not negative; or NaN if any is."""
+        return self.apply("block_max", x)
+
+    def whole(self, function: Callable[..., Any], *operands: Operand) -> Symbol:
+        self._functions.append(function)
+        inputs = tuple(self.lift(operand).index for operand in operands)
+        return self._symbol(Node("whole", inputs, len(self._functions) - 1, varying=True))
+
     def program(
         self,
         stores: Mapping[str, Real] = {},
@@ -112,7 +130,7 @@ class Tracer:
             tuple(self.lift(term).index for term in sums),
             tuple(abs(self.lift(term)).index for term in peaks),
         )
-        return Program(*self._signature, tuple(self._nodes), *results)
+        return Program(*self._signature, tuple(self._nodes), *results, tuple(self._functions))
 
     def depends(self, result: object, source: Symbol) -> bool:
         """Whether `result` is a symbol computed from `source`."""

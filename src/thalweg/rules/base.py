@@ -56,7 +56,7 @@ def _state_dtype(name: str, value: Any) -> Any:
     if value is None:
         return None
     spelled = np.dtype(value).name if isinstance(value, type) else str(value).removeprefix("torch.")
-    return one_of("bfloat16", "float32", "float64")(name, spelled)
+    return one_of("int8", "bfloat16", "float32", "float64")(name, spelled)
 
 
 class Hyperparameter(NamedTuple):
@@ -78,7 +78,7 @@ class Rule(Settings):
     average
         Keep an average of the iterates: "mean", or the decay of a moving average.
     state_dtype
-        "bfloat16", "float32" or "float64". By default the state has the precision of the
+        "int8", "bfloat16", "float32" or "float64". By default the state has the precision of the
         parameters, and at least float32.
     nonfinite
         What to do with a gradient that is not finite, or whose square overflows after clipping:
@@ -91,6 +91,17 @@ class Rule(Settings):
     nonfinite: Literal["skip", "raise", "allow"] = setting(
         one_of("skip", "raise", "allow"), default="skip", kw_only=True
     )
+
+    moves_average = False
+    """Whether `update` assigns `s.average` itself."""
+
+    def suited_to(self, shape: tuple[int, ...], name: str) -> Rule:
+        """The rule for one parameter. It may differ from this one in its switches alone."""
+        return self
+
+    def slots(self, shape: tuple[int, ...]) -> Mapping[str, tuple[int, ...]]:
+        """The names and shapes of arrays that `ops.whole` keeps for a parameter, at first zero."""
+        return {}
 
     def initial_state(self) -> Mapping[str, float]:
         """The names of the values that the rule keeps for each parameter, and their starts."""

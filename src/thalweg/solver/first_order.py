@@ -51,7 +51,10 @@ class _Projecting(Formula):
     ) -> tuple[list[Real], list[Real]]:
         x = tracer.load(".x") + delta
         stores[".next"] = stores[".copy"] = x = clip(x, *self._sides(tracer)) if self._box else x
-        if AVERAGE in self.arrays:
+        if AVERAGE in stores:  # by the rule itself, which knows nothing of a box
+            own = stores.pop(AVERAGE)
+            stores[".next_average"] = clip(own, *self._sides(tracer)) if self._box else own
+        elif AVERAGE in self.arrays:
             stores[".next_average"] = self._trace_average(tracer, x)
         move = x - tracer.load(".x")
         return [tracer.load(".g") * move], [move]

@@ -12,8 +12,10 @@ from thalweg.hosts import lend_modules
 from thalweg.torch.lbfgs import LBFGS
 from thalweg.torch.least_squares import least_squares
 from thalweg.torch.many import least_squares_many, minimize_many
+from thalweg.torch.matrices import SOAP, Adafactor, Muon
 from thalweg.torch.minimize import minimize
 from thalweg.torch.optimizers import (
+    ASGD,
     SGD,
     Adadelta,
     Adagrad,
@@ -24,23 +26,31 @@ from thalweg.torch.optimizers import (
     NAdam,
     RAdam,
     RMSprop,
+    Rprop,
+    ScheduleFreeAdamW,
     SparseAdam,
 )
 from thalweg.torch.rule_optimizer import RuleOptimizer
 
 __all__ = [
+    "ASGD",
     "LBFGS",
     "SGD",
+    "SOAP",
     "Adadelta",
+    "Adafactor",
     "Adagrad",
     "Adam",
     "AdamW",
     "Adamax",
     "Lion",
+    "Muon",
     "NAdam",
     "RAdam",
     "RMSprop",
+    "Rprop",
     "RuleOptimizer",
+    "ScheduleFreeAdamW",
     "SparseAdam",
     "least_squares",
     "least_squares_many",

@@ -190,6 +190,7 @@ class LBFGS(torch.optim.LBFGS):
 
     def _whole_state(self) -> Any:
         state = self.state.copy()
+        model: Snapshot | None
         if self._search is not None and self._search.solver is not None:
             model = self._search.solver.model() | {"format": VERSION}
         else:
@@ -309,7 +310,9 @@ class _Search(Follower):
         """A point that has just been evaluated and accepted, as the closure left it."""
         found = self._projection.moved, self._projection.settle()
         convert = torch.as_tensor if isinstance(x, Tensor) else self.problem.flat.to_host
-        x, g = (old if new is None else convert(new) for old, new in zip((x, g), found, strict=True))
+        x, g = (
+            old if new is None else convert(new) for old, new in zip((x, g), found, strict=True)
+        )
         return x, g
 
     def _observe(self, solver: Solver) -> None:

@@ -254,3 +254,59 @@ class Lion(RuleOptimizer):
     ) -> None:
         options.update(lr=lr, betas=betas, weight_decay=weight_decay)
         super().__init__(params, rules.Lion(), **options)
+
+
+class Rprop(RuleOptimizer, optim.Rprop):
+    """A length of step for each variable, which grows while its gradient keeps its sign."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Setting = 1e-2,
+        etas: Betas = (0.5, 1.2),
+        step_sizes: Betas = (1e-6, 50),
+        **options: Any,
+    ) -> None:
+        super().__init__(params, rules.Rprop(), lr=lr, etas=etas, step_sizes=step_sizes, **options)
+
+
+class ASGD(RuleOptimizer, optim.ASGD):
+    """Descent at a falling rate, with an average of its later iterates."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Setting = 1e-2,
+        lambd: Setting = 1e-4,
+        alpha: Setting = 0.75,
+        t0: Setting = 1e6,
+        weight_decay: Setting = 0,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+        **options: Any,
+    ) -> None:
+        options.update(lr=lr, lambd=lambd, alpha=alpha, t0=t0, weight_decay=weight_decay)
+        options.update(foreach=foreach, maximize=maximize)
+        options.update(differentiable=differentiable, capturable=capturable)
+        super().__init__(params, rules.ASGD(), **options)
+
+
+class ScheduleFreeAdamW(RuleOptimizer):
+    """AdamW with no schedule. Evaluate and save the model inside `averaged()`."""
+
+    _state_names: ClassVar = {"v": "exp_avg_sq"}
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Setting = 2.5e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: Setting = 1e-8,
+        weight_decay: Setting = 0,
+        warmup_steps: int = 0,
+        **options: Any,
+    ) -> None:
+        options.update(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        super().__init__(params, rules.ScheduleFreeAdamW(), warmup_steps=warmup_steps, **options)

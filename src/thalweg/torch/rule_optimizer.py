@@ -26,7 +26,7 @@ from thalweg.backends.torch.steps.host_plan import HostPlan
 from thalweg.backends.torch.steps.lane import Conventions, require_shape
 from thalweg.backends.torch.steps.plan import Plan, require_steppable
 from thalweg.backends.torch.steps.transfers import is_capturing
-from thalweg.optimizer.formula import AVERAGE, STEP
+from thalweg.optimizer.formula import AVERAGE, STEP, has_phases
 from thalweg.optimizer.nonfinite import Skips
 from thalweg.rules import RULES, Rule, Scalar
 from thalweg.settings import COUNT, by_name
@@ -47,7 +47,8 @@ class RuleOptimizer(Optimizer):
     average
         Keep an average of the iterates, for `averaged()`: "mean", or a decay.
     state_dtype
-        By default that of the parameter, and at least float32. `torch.bfloat16` halves it.
+        By default that of the parameter, and at least float32. `torch.bfloat16` halves it, and
+        `torch.int8` quarters it.
     nonfinite
         For a gradient that is not finite: "skip" the step with a warning, "raise", or "allow" it.
     process_group
@@ -194,7 +195,7 @@ class RuleOptimizer(Optimizer):
     def _takes_gpu_kernel(self) -> bool:
         groups = self.param_groups
         is_asked = all((g["fused"] or g["capturable"]) and not g["differentiable"] for g in groups)
-        is_asked = is_asked and tensors.has_triton()
+        is_asked = is_asked and tensors.has_triton() and not has_phases(self._rule)
         params = [param for group in groups for param in group["params"]] if is_asked else []
         if not params:  # as on one rank of many, which must still do as the others do
             return is_asked and device_of([], self._partition.spread).type == "cuda"
@@ -236,11 +237,14 @@ class RuleOptimizer(Optimizer):
         new[STEPS] = COUNT("the saved count of steps", new[STEPS])
         if SCHEDULES in new:
             self._schedules.write(new)
-        starts = self._settings_of(new).rule.initial_state()
-        arrays = {self._state_names.get(n, n) for n, v in starts.items() if type(v) is not Scalar}
-        known = {*self._state_names.values(), *starts, STEP, AVERAGE}
+        whole = self._settings_of(new).rule
         for param, entry in state.items():
-            name = name_of(group, param)
+            rule = whole.suited_to(shape := tuple(param.shape), name := name_of(group, param))
+            starts = rule.initial_state()
+            arrays = {
+                self._state_names.get(n, n) for n, v in starts.items() if type(v) is not Scalar
+            }
+            known = {*self._state_names.values(), *starts, *rule.slots(shape), STEP, AVERAGE}
             if (missing := arrays - entry.keys()) and (foreign := entry.keys() - known):
                 raise ValueError(
                     f"the saved state of {name} has {min(foreign)} and lacks {min(missing)}, "

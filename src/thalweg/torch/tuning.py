@@ -18,6 +18,7 @@ class Schedules:
         """Replace the schedules among these settings with their present values."""
         found = {name: group[name] for name in names if any(map(callable, items_of(group[name])))}
         found.pop("state_dtype", None)  # NumPy's types are callable
+        found.pop("mask", None)
         if found:
             if SCHEDULES not in group:
                 group[SCHEDULES] = len(self._kept)

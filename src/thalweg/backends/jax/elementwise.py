@@ -1,5 +1,6 @@
 """A rule's traced program, run on JAX arrays."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -9,26 +10,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from thalweg.backends.jax.whole import ArrayWhole
 from thalweg.ops import Real
 from thalweg.optimizer.formula import AVERAGE, Formula
+from thalweg.program import encoding
 from thalweg.program.interpret import compute, evaluate
-from thalweg.program.rounding import HALVES, rounded
+from thalweg.program.rounding import HALVES, rounded, uniform
 from thalweg.program.trace import Tracer
 from thalweg.rules import Rule
 
 _WORDS = SimpleNamespace(
     where=jnp.where,
+    sqrt=jnp.sqrt,
+    floor=jnp.floor,
+    block_max=lambda x: x.max(-1, keepdims=True),
     bits=lambda x: lax.bitcast_convert_type(jnp.asarray(x, jnp.float32), jnp.int32),
     real=lambda word: lax.bitcast_convert_type(word, jnp.float32),
 )
 
 
 class Elementwise(Formula):
-    """Gives the change to x in place of the new x, and leaves the average to its caller."""
+    """Gives the change to x in place of the new x, and leaves a plain average to its caller."""
 
     def __init__(self, rule: Rule) -> None:
         super().__init__(rule, (*rule.hyperparameters(), ".clip"), "float32")
-        self.arrays.pop(AVERAGE, None)
+        if not rule.moves_average:
+            self.arrays.pop(AVERAGE, None)
         self.columns = self.columns[: 2 + len(self.arrays)]
         self._program = self.update(rounds=False)
 
@@ -41,11 +48,16 @@ class Elementwise(Formula):
         return [shared[i] for i in self._program.carries]
 
     def apply(
-        self, shared: Mapping[int, Real], columns: Sequence[Array], admitted: Array | None = None
+        self,
+        shared: Mapping[int, Real],
+        columns: Sequence[Array],
+        admitted: Array | None = None,
+        slots: dict[str, Array] | None = None,
     ) -> list[Array]:
         """From x, g and the arrays of state, to the change of x and the new arrays.
 
         Unless the step is `admitted`, those are the old arrays, and the change means nothing.
+        `slots` are replaced in their dict, in any case.
         """
         g, program = columns[1], self._program
         dtype = jnp.finfo(wide(g.dtype)).dtype
@@ -68,7 +80,16 @@ class Elementwise(Formula):
             and i not in shared
             and program.nodes[i].operands
         }
-        values = evaluate(program, _operate, float, {"load": loads}, {**shared, **used}, early)
+        whole = ArrayWhole(g.shape, dtype, slots or {})
+        phases = (node.operands for node in program.nodes if node.op == "whole")
+        calls = [
+            functools.partial(whole.call, function, [program.nodes[i].varying for i in operands])
+            for function, operands in zip(program.functions, phases, strict=True)
+        ]
+        sources: Any = {"load": loads, "whole": calls}
+        values = evaluate(program, _operate, float, sources, {**shared, **used}, early)
+        if slots:
+            slots.update((name, stack[0]) for name, stack in whole.slots.items())
         results = {column: values[i] for column, i in sorted(stores.items())}
         for column, value in results.items():
             value = value + jnp.zeros_like(g, dtype) if np.ndim(value) < g.ndim else value
@@ -95,6 +116,24 @@ def stored(value: Array, dtype: Any, step: Real, column: int) -> Array:
         fixed = lax.stop_gradient(value)
         value = rounded(_WORDS, fixed, name, position, step, column) + (value - fixed)
     return value.astype(dtype)
+
+
+def decoded(codes: Array, scales: Array, dtype: Any) -> Array:
+    found = encoding.decoded(_WORDS, _in_blocks(codes).astype(dtype), scales[:, None])
+    return found.reshape(-1)[: codes.size].reshape(codes.shape)
+
+
+def encoded(value: Array, step: Real, column: int) -> tuple[Array, Array]:
+    """The 8-bit codes and their scales."""
+    rows = _in_blocks(value)
+    places = jnp.arange(rows.size, dtype=jnp.int32).reshape(rows.shape)
+    codes, scales = encoding.encoded(_WORDS, rows, uniform(_WORDS, places, step, column))
+    codes = codes.reshape(-1)[: value.size].reshape(value.shape)
+    return codes.astype(jnp.int8), scales[:, 0].astype(jnp.float32)
+
+
+def _in_blocks(x: Array) -> Array:
+    return jnp.pad(x.reshape(-1), (0, -x.size % encoding.BLOCK)).reshape(-1, encoding.BLOCK)
 
 
 def square(x: Array) -> Array:

@@ -10,10 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from thalweg.backends.jax.elementwise import Elementwise, square, stored, wide
+from thalweg.backends.jax.elementwise import Elementwise, decoded, encoded, square, stored, wide
 from thalweg.ops import Real
 from thalweg.optimizer import decision
+from thalweg.optimizer.formula import AVERAGE, has_phases
 from thalweg.optimizer.nonfinite import MAX_SKIPS_IN_A_ROW, Skips
+from thalweg.program.encoding import SCALE
 from thalweg.rules import Rule
 from thalweg.rules.options import TINY, clip_factor_of_squares, toward, weigh_newest
 from thalweg.settings import Settings
@@ -23,6 +25,7 @@ type Total = Callable[[Array], Array]
 
 _MOST_STEPS = 2**31 - 1
 _TINY_BYTES = 512
+_DOUBLE = "float64", "complex128"
 
 
 class RuleState(NamedTuple):
@@ -57,6 +60,10 @@ class FirstOrder:
         return Elementwise(self.rule)
 
     @functools.cached_property
+    def _variants(self) -> dict[int, Elementwise]:
+        return {id(self.rule): self._formula}
+
+    @functools.cached_property
     def _hypers(self) -> dict[str, Any]:
         return {key: h.value for key, h in self.rule.hyperparameters().items()} | dict(self.values)
 
@@ -68,17 +75,18 @@ class FirstOrder:
 
     def init(self, params: Tree) -> RuleState:
         formula, rule = self._formula, self.rule
-        starts = {**formula.initial, **self.starts}
-        kinds = {
-            dtype: self._state_dtypes(dtype) for dtype in set(map(_dtype, jax.tree.leaves(params)))
+        starts, layout = {**formula.initial, **self.starts}, jax.tree.structure(params)
+        each = [
+            self._first(self._suited(path, x), x) for path, x in jax.tree.leaves_with_path(params)
+        ]
+        keys = dict.fromkeys(key for own in each for key in own)
+        keys = keys or {
+            self.names.get(name, name): None for name in formula.initial if name in formula.arrays
         }
-
-        def fill(name: str, x: Any) -> Array:
-            return jnp.full_like(x, starts[name], kinds[_dtype(x)][name])
-
+        # A parameter that lacks a piece of state has an empty array in its place.
         moments = {
-            self.names.get(name, name): jax.tree.map(functools.partial(fill, name), params)
-            for name in formula.arrays
+            key: layout.unflatten([own[key] if key in own else jnp.zeros(0) for own in each])
+            for key in keys
         }
         scalars = {
             name: jnp.array(float(starts[name]), float) for name in list(formula.scalars)[1:]
@@ -132,8 +140,9 @@ class FirstOrder:
         leaves, layout = jax.tree.flatten(updates, is_leaf=lambda leaf: leaf is None)
         grads = {i: _inexact(g) for i, g in enumerate(leaves) if g is not None}
         xs = leaves if params is None else layout.flatten_up_to(params)
-        keys = [self.names.get(name, name) for name in formula.arrays]
-        moments = [layout.flatten_up_to(state.moments[key]) for key in keys]
+        paths = [path for path, _ in jax.tree.leaves_with_path(updates, lambda leaf: leaf is None)]
+        kept = state.moments | ({AVERAGE: state.average} if rule.moves_average else {})
+        moments = {key: layout.flatten_up_to(tree) for key, tree in kept.items()}
 
         total = functools.partial(_over_shards, like=state.count)
         clip = 1.0 if rule.max_grad_norm is None else _clip(grads, settings["max_grad_norm"], total)
@@ -143,11 +152,11 @@ class FirstOrder:
             *(state.scalars[n] for n in list(formula.scalars)[1:]),
         ]
         shared = functools.cache(
-            lambda decays: formula.shared(
+            lambda own, decays: own.shared(
                 settings | {".clip": clip} | ({} if decays else {"weight_decay": 0.0}), scalars
             )
         )
-        step, *carried = formula.carried(shared(True))
+        step, *carried = formula.carried(shared(formula, True))
         decays = self._decays(updates if params is None else params, layout)
         admitted = proceeds = self._admits(grads, clip, total)
         if admitted is not None:
@@ -155,15 +164,11 @@ class FirstOrder:
 
         deltas, moved = list(leaves), list(xs)
         for i, g in grads.items():
-            x, olds = _inexact(xs[i]), [column[i] for column in moments]
-            for old in (x, *olds):
-                if old.shape != g.shape:
-                    raise ValueError(
-                        f"a gradient has shape {g.shape}, and its parameter {old.shape}"
-                    )
-            delta, *news = formula.apply(shared(decays[i]), [x, g, *olds], proceeds)
-            for column, (value, old) in enumerate(zip(news, olds, strict=True)):
-                moments[column][i] = stored(value, old.dtype, step, column + 2)
+            x, own = _inexact(xs[i]), self._suited(paths[i], g)
+            entry = {key: column[i] for key, column in moments.items()}
+            delta = self._step_leaf(own, shared(own, decays[i]), x, g, entry, proceeds, step)
+            for key, value in entry.items():
+                moments[key][i] = value
             moved[i] = x + delta
             if params is not None and wide(x.dtype) != x.dtype:
                 delta = stored(x + delta, x.dtype, step, 0).astype(delta.dtype) - x
@@ -174,14 +179,16 @@ class FirstOrder:
 
         new = RuleState(
             count,
-            {key: layout.unflatten(column) for key, column in zip(keys, moments, strict=True)},
+            {key: layout.unflatten(moments[key]) for key in state.moments},
             {
                 name: jnp.asarray(v, float)
                 for name, v in zip(list(formula.scalars)[1:], carried, strict=True)
             },
             *state[3:],
         )
-        if rule.average is not None:
+        if rule.moves_average:
+            new = new._replace(average=layout.unflatten(moments[AVERAGE]))
+        elif rule.average is not None:
             new = self.with_average(new, state, layout.unflatten(moved), settings)
         if admitted is not None:
             new = _unless_refused(admitted, proceeds, new, state)
@@ -191,6 +198,8 @@ class FirstOrder:
         self, new: RuleState, old: RuleState, point: Tree, settings: dict[str, Real]
     ) -> RuleState:
         """`new`, with the average of `old` after one more iterate."""
+        if self.rule.moves_average:
+            return new
         total, share = weigh_newest(old.average_total, settings.get("average"))
         average = _map(
             lambda mean, x: (
@@ -203,14 +212,71 @@ class FirstOrder:
 
     def limit(self, dtype: Any) -> float:
         kinds = dtype, self.rule.state_dtype, *self.dtypes.values()
-        return decision.limit(all(jnp.finfo(k).bits == 64 for k in kinds if k is not None))
+        return decision.limit(all(jnp.dtype(k).name in _DOUBLE for k in kinds if k is not None))
 
-    def _state_dtypes(self, dtype: Any) -> dict[str, Any]:
+    def _suited(self, path: Any, x: Any) -> Elementwise:
+        rule = self.rule.suited_to(jnp.shape(x), jax.tree_util.keystr(path))
+        if id(rule) not in self._variants:
+            self._variants[id(rule)] = Elementwise(rule)
+        own = self._variants[id(rule)]
+        if jnp.iscomplexobj(x) and (own.block_scales or has_phases(rule)):
+            raise ValueError("8-bit state, and methods of whole arrays, are for real parameters")
+        return own
+
+    def _first(self, formula: Elementwise, x: Any) -> dict[str, Array]:
+        """The state of one parameter."""
+        starts, found = {**formula.initial, **self.starts}, {}
+        for name, dtype in self._state_dtypes(formula, _dtype(x)).items():
+            key = self.names.get(name, name)
+            if jnp.dtype(dtype) == jnp.int8:
+                found[key], found[key + SCALE] = encoded(
+                    jnp.full_like(x, starts[name], float), 0, 0
+                )
+            else:
+                found[key] = jnp.full_like(x, starts[name], dtype)
+        slots = formula.rule.slots(jnp.shape(x))
+        return found | {name: jnp.zeros(shape, wide(_dtype(x))) for name, shape in slots.items()}
+
+    def _step_leaf(
+        self,
+        formula: Elementwise,
+        shared: Mapping[int, Real],
+        x: Array,
+        g: Array,
+        entry: dict[str, Array],
+        proceeds: Array | None,
+        step: Real,
+    ) -> Array:
+        """Returns the change, and replaces the parameter's state in `entry`."""
+        keys, before = [self.names.get(name, name) for name in formula.arrays], dict(entry)
+        for old in (x, *map(entry.__getitem__, keys)):
+            if old.shape != g.shape:
+                raise ValueError(f"a gradient has shape {g.shape}, and its parameter {old.shape}")
+        coded = [key for key in keys if key + SCALE in entry and entry[key].dtype == jnp.int8]
+        olds = [
+            decoded(entry[k], entry[k + SCALE], wide(g.dtype)) if k in coded else entry[k]
+            for k in keys
+        ]
+        slots = {name: entry[name] for name in formula.rule.slots(g.shape)}
+        delta, *news = formula.apply(shared, [x, g, *olds], proceeds, slots)
+        for column, (key, value) in enumerate(zip(keys, news, strict=True), 2):
+            if key in coded:
+                slots[key], slots[key + SCALE] = encoded(value, step, column)
+            else:
+                entry[key] = stored(value, entry[key].dtype, step, column)
+        for key, value in slots.items():
+            value = value.astype(before[key].dtype)
+            entry[key] = value if proceeds is None else jnp.where(proceeds, value, before[key])
+        return delta
+
+    def _state_dtypes(self, formula: Elementwise, dtype: Any) -> dict[str, Any]:
         """What is computed from the square of a complex gradient is real."""
-        formula, real = self._formula, jnp.finfo(wide(dtype)).dtype
+        real = jnp.finfo(wide(dtype)).dtype
         chosen = self.rule.state_dtype or real
-        kinds = {name: self.dtypes.get(name) or chosen for name in formula.arrays}
-        if not jnp.issubdtype(dtype, jnp.complexfloating):
+        kinds = {
+            name: self.dtypes.get(name) or chosen for name in formula.arrays if name != AVERAGE
+        }
+        if formula.rule.moves_average or not jnp.issubdtype(dtype, jnp.complexfloating):
             return kinds
 
         def step(x: Array, state: list[Array]) -> list[Array]:

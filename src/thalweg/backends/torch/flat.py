@@ -68,7 +68,7 @@ class FlatParameters:
         """It may share memory with `part`."""
         if self.spreads != [()]:
             pieces = part.split([reals(local(param)).numel() for param in self.params])
-            part = torch.cat([whole.reshape(-1) for whole in map(_gathered, pieces, self.params)])
+            part = torch.cat([whole.reshape(-1) for whole in map(whole_of, pieces, self.params)])
         return part.numpy(force=True)
 
     def from_host(self, whole: Vector) -> Tensor:
@@ -76,7 +76,7 @@ class FlatParameters:
         if self.spreads == [()]:
             return vector
         pieces = vector.split(list(map(_count, self.params)))
-        return torch.cat([part.reshape(-1) for part in map(_own, pieces, self.params)])
+        return torch.cat([part.reshape(-1) for part in map(own_part, pieces, self.params)])
 
     def totals(self, values: Tensor, sums: int) -> list[float]:
         return combined(values.double(), sums, self.spreads[0]).tolist()
@@ -140,7 +140,7 @@ def _gradient(param: Tensor) -> Tensor:
     return torch.view_as_real(grad.resolve_conj()) if grad.is_complex() else grad
 
 
-def _gathered(piece: Tensor, param: Any) -> Tensor:
+def whole_of(piece: Tensor, param: Any) -> Tensor:
     if not is_distributed(param):
         return piece
     from torch.distributed.tensor import DTensor
@@ -152,7 +152,7 @@ def _gathered(piece: Tensor, param: Any) -> Tensor:
     return shard.full_tensor()
 
 
-def _own(piece: Tensor, param: Any) -> Tensor:
+def own_part(piece: Tensor, param: Any) -> Tensor:
     if not is_distributed(param):
         return piece
     from torch.distributed.tensor import distribute_tensor

@@ -24,7 +24,7 @@ class Projection:
         return None if self._is_held is None else torch.where(self._is_held, self._landings, point)
 
     def gradient(self, point: Tensor, given: Tensor, left: Tensor, g: Tensor) -> Tensor:
-        """Of the loss as a function of the solver's `point`, which was `given` as `holding` says."""
+        """Of the loss at the solver's `point`, which the closure was `given` with some held."""
         self._left, self._g, self.moved = left, g, None
         if torch.equal(point, left) or not left.isfinite().all():
             return g if self._is_held is None else g.masked_fill(self._is_held, 0)

@@ -19,6 +19,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from thalweg.program.encoding import BLOCK
 from thalweg.program.trace import Node, Program
 
 type Value = Any
@@ -32,7 +33,7 @@ _ELEMENTS = {
     "bfloat16": _I16,
     "int8": ir.IntType(8),
 }
-_BITS = {"float32": 32, "float64": 64}
+_BITS = {"int8": 8, "bfloat16": 16, "float16": 16, "float32": 32, "float64": 64}
 _SUMMING_BITS = 256
 """The width of a loop that takes sums, whose order it decides."""
 _FLUSH_TO_ZERO = 0x8000
@@ -89,6 +90,8 @@ def _convert(build: Any, value: Value, kind: Any) -> Value:
         return _real(build, build.shl(build.zext(value, words), _filled(words, 16)), kind)
     if target == _I16:
         return build.trunc(build.lshr(_bits(build, value), _filled(_lanes(_I32, kind), 16)), kind)
+    if isinstance(target, ir.IntType):
+        return build.trunc(build.fptosi(value, _lanes(_I32, kind)), kind)
     if isinstance(source, ir.IntType):
         return build.sitofp(value, kind)
     widens = target == _F64 or isinstance(source, ir.HalfType)
@@ -186,7 +189,11 @@ class _Loop:
             _element(
                 build,
                 build.inttoptr(_read(build, addresses, i, _I64), _POINTER),
-                packed_at if column.packed else at,
+                build.udiv(at, _I64(BLOCK))
+                if column.per_block
+                else packed_at
+                if column.packed
+                else at,
                 _ELEMENTS[column.dtype],
             )
             for i, column in enumerate(program.columns)
@@ -195,6 +202,11 @@ class _Loop:
             i: _convert(build, _read(build, shared, slot), self.float)
             for slot, i in enumerate(program.shared_terms())
         }
+        self.is_live: Value = None
+        """Which lanes count, in a last block that is not full."""
+        if program.has_blocks:
+            self._blocks(count, totals)
+            return
         # Several vectors at a time hide the latency of sums, as long as registers last.
         terms = len(program.sums) + len(program.peaks)
         copies = 1 if terms > 6 else 2 if terms > 1 or program.stores else 4
@@ -202,6 +214,42 @@ class _Loop:
         whole = build.and_(count, _I64(-width * copies))
         folded = self._span(_I64(0), whole, width, copies, None)
         self._add_to(totals, self._span(whole, count, 1, 1, folded))
+
+    def _blocks(self, count: Value, totals: Value) -> None:
+        """A vector for each block. What is left over runs on copies that are padded with zeros."""
+        build, program = self.build, self.program
+        whole = build.and_(count, _I64(-BLOCK))
+        rest = build.sub(count, whole)
+        copies = [build.alloca(self._place(i, whole, BLOCK)[1]) for i in range(len(self.bases))]
+        self._add_to(totals, self._span(_I64(0), whole, BLOCK, 1, None))
+        with build.if_then(build.icmp_signed(">", rest, _I64(0))):
+            places = [self._place(i, whole, BLOCK) for i in range(len(copies))]
+            memcpy = build.module.declare_intrinsic("llvm.memcpy", [_POINTER, _POINTER, _I64])
+
+            def copy(column: int, target: Value, source: Value) -> None:
+                own = program.columns[column]
+                size = build.mul(_I64(1) if own.per_block else rest, _I64(_BITS[own.dtype] // 8))
+                build.call(memcpy, [target, source, size, ir.IntType(1)(0)])
+
+            copies = [build.bitcast(each, _POINTER) for each in copies]
+            for i in (int(node.source) for node in program.nodes if node.op == "load"):
+                build.store(places[i][1](None), copies[i], align=1)
+                copy(i, copies[i], places[i][0])
+            lanes = ir.VectorType(_I32, BLOCK)(list(range(BLOCK)))
+            self.is_live = build.icmp_signed(
+                "<", lanes, self._splat(build.trunc(rest, _I32), BLOCK)
+            )
+            self.bases, self.first = copies, build.add(self.first, whole)
+            self._add_to(totals, self._span(_I64(0), _I64(BLOCK), BLOCK, 1, None))
+            for i, _ in program.stores:
+                copy(i, places[i][0], copies[i])
+
+    def _live(self, value: Value) -> Value:
+        return (
+            value
+            if self.is_live is None
+            else self.build.select(self.is_live, value, value.type(None))
+        )
 
     def _span(
         self, start: Value, end: Value, width: int, copies: int, so_far: list[Value] | None
@@ -229,11 +277,12 @@ class _Loop:
         for column, i in self.program.stores:
             for at, values in zip(places, computed, strict=True):
                 pointer, stored = self._place(column, at, width)
-                build.store(_convert(build, values[i], stored), pointer, align=1)
+                value = values[i] if stored.count == width else self._pick(values[i], [0])
+                build.store(_convert(build, value, stored), pointer, align=1)
         for phis, values in zip(running, computed, strict=True):
             for slot, i in enumerate((*self.program.sums, *self.program.peaks)):
                 phis[slot].add_incoming(so_far[slot] if so_far else _filled(kind, 0), before)
-                phis[slot].add_incoming(self._fold(slot, phis[slot], values[i]), body)
+                phis[slot].add_incoming(self._fold(slot, phis[slot], self._live(values[i])), body)
         index.add_incoming(build.add(index, _I64(width * copies)), body)
         build.branch(head)
 
@@ -245,7 +294,14 @@ class _Loop:
         for i, node in enumerate(self.program.nodes):
             if node.op == "load":
                 pointer, stored = self._place(int(node.source), at, kind.count)
-                values[i] = _convert(build, build.load(pointer, typ=stored, align=1), kind)
+                found = build.load(pointer, typ=stored, align=1)
+                found = found if stored.count == kind.count else self._pick(found, [0] * kind.count)
+                values[i] = _convert(build, found, kind)
+            elif node.op == "block_max":
+                largest = self._fold_all(
+                    len(self.program.sums), [self._live(values[node.operands[0]])]
+                )
+                values[i] = self._pick(largest, [0] * kind.count)
             elif node.op == "position":
                 first = self._splat(build.trunc(build.add(self.first, at), _I32), kind.count)
                 values[i] = build.add(first, first.type(list(range(kind.count))))
@@ -265,6 +321,8 @@ class _Loop:
 
     def _place(self, column: int, index: Value, width: int) -> tuple[Value, Any]:
         stored = _ELEMENTS[self.program.columns[column].dtype]
+        if self.program.columns[column].per_block:
+            index, width = self.build.udiv(index, _I64(BLOCK)), 1
         pointer = _element(self.build, self.bases[column], index, stored)
         return pointer, ir.VectorType(stored, width)
 

@@ -3,6 +3,10 @@
 import triton
 import triton.language as tl
 
+from thalweg.program import encoding
+
+CODED = tl.constexpr(encoding.BLOCK)
+
 
 @triton.jit
 def real(number: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
@@ -70,6 +74,10 @@ def _compute(
         result = tl.where(a > 0, one, tl.where(a < 0, -one, a))
     elif OP == "where":
         result = tl.where(a != 0, b, c)
+    elif OP == "block_max":  # where b says which lanes count
+        sizes = tl.where(b, tl.where(a == a, a, float("inf")), zero)
+        rows = tl.reshape(sizes, (b.shape[0] // CODED, CODED))
+        result = tl.reshape(tl.broadcast_to(tl.max(rows, 1, keep_dims=True), rows.shape), b.shape)
     elif OP == "word&":
         result = a & b
     elif OP == "word^":

@@ -37,7 +37,9 @@ class Listing:
         self._code: list[Instruction] = []
         self._places = {node: place for place, node in enumerate(leaves) if node is not None}
         places = tuple(map(self._place, results))
-        stored = tuple(column.dtype for column in program.columns)
+        stored = tuple(
+            "per block" if column.per_block else column.dtype for column in program.columns
+        )
         targets = tuple(column for column, _ in program.stores)
         counts = len(program.settings), len(program.carried), len(program.shared_terms())
         content = dtype, tuple(self._code), places, stored, targets, counts
@@ -61,6 +63,10 @@ class Listing:
             if op in ("constant", "word"):
                 number = float.fromhex(source) if isinstance(source, str) else source
                 self._places[i] = self._add(Instruction(op, number=number))
+            elif op == "block_max":
+                self._places[i] = self._add(
+                    Instruction(op, self._place(operands[0]), self._first - 1)
+                )
             elif op == "pow" and (factors := self._small_whole_number(operands[1])):
                 product = base = self._place(operands[0])
                 for _ in range(factors - 1):
@@ -91,11 +97,11 @@ def once(program: Program) -> Listing:
 
 @functools.lru_cache(maxsize=256)
 def loop(program: Program) -> Listing:
-    """What is computed for each element. The leaves are its position, the columns and the shared
-    terms; the results are the stores."""
+    """What is computed for each element. The leaves are its position, the columns, the shared
+    terms and whether it is inside its array; the results are the stores."""
     leaves = _leaves(program, "position", 1) + _leaves(program, "load", len(program.columns))
     stores = [i for _, i in program.stores]
-    return Listing(program, program.dtype, [*leaves, *program.shared_terms()], stores)
+    return Listing(program, program.dtype, [*leaves, *program.shared_terms(), None], stores)
 
 
 def _fixed(value: Any) -> Any:

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from thalweg.kernels.table import HEAD
-from thalweg.kernels.triton.arithmetic import evaluate, real
+from thalweg.kernels.triton.arithmetic import CODED, evaluate, real
 
 BLOCK = tl.constexpr(1024)
 _PIECE = tl.constexpr(256)
@@ -34,7 +34,11 @@ def _pointer(
     STORED: tl.constexpr,
     IS_WHOLE: tl.constexpr,
 ) -> tl.tensor:
-    if STORED == "float64":
+    if STORED == "per block":
+        first, lanes = address.to(tl.pointer_type(tl.float32)) + start // CODED, lanes // CODED
+    elif STORED == "int8":
+        first = address.to(tl.pointer_type(tl.int8)) + start
+    elif STORED == "float64":
         first = address.to(tl.pointer_type(tl.float64)) + start
     elif STORED == "float32":
         first = address.to(tl.pointer_type(tl.float32)) + start
@@ -42,7 +46,7 @@ def _pointer(
         first = address.to(tl.pointer_type(tl.float16)) + start
     else:
         first = address.to(tl.pointer_type(tl.int16)) + start
-    if IS_WHOLE:  # which lets each thread move 16 bytes at a time
+    if IS_WHOLE and STORED != "per block":  # which lets each thread move 16 bytes at a time
         first = tl.multiple_of(first, 16)
     return first + lanes
 
@@ -241,7 +245,7 @@ def _update_block(
         )
     for i in tl.static_range(LOOP.counts[2]):
         leaves = leaves + (tl.load(terms + i).to(leaves[1].dtype),)
-    values = evaluate(leaves, LOOP)
+    values = evaluate(leaves + (lanes < count,), LOOP)
     for i in tl.static_range(len(LOOP.targets)):
         value = values[LOOP.results[i]]
         if LOOP.stored[LOOP.targets[i]] == "bfloat16":
@@ -250,4 +254,6 @@ def _update_block(
             columns[LOOP.targets[i]], start, lanes, LOOP.stored[LOOP.targets[i]], IS_WHOLE
         )
         mask = None if IS_WHOLE else lanes < count
+        if LOOP.stored[LOOP.targets[i]] == "per block":
+            mask = (lanes < count) & (lanes % CODED == 0)
         tl.store(pointer, value.to(pointer.dtype.element_ty), mask)

@@ -11,7 +11,7 @@ from torch import Tensor
 from thalweg.backends.torch.groups import AVERAGE_TOTAL, SCHEDULES, STEPS, ParamGroup
 from thalweg.backends.torch.ranks import Spread, combined, folded
 from thalweg.backends.torch.steps.device_lane import LAUNCH, DeviceLane, setting_names
-from thalweg.backends.torch.steps.lane import Conventions
+from thalweg.backends.torch.steps.lane import Conventions, Variant
 from thalweg.backends.torch.steps.plan import Plan, Scaling
 from thalweg.backends.torch.steps.transfers import Mirror, Watch, is_capturing
 from thalweg.kernels.triton import listing, passes
@@ -115,7 +115,9 @@ class DevicePlan(Plan[DeviceLane]):
     def catch_up(self, skips: Skips) -> None:
         self._report(skips, *self._tally.tensor.tolist())
 
-    def _path(self, group: ParamGroup, param: Tensor, conventions: Conventions) -> type[DeviceLane]:
+    def _path(
+        self, group: ParamGroup, param: Tensor, conventions: Conventions, variant: Variant
+    ) -> type[DeviceLane]:
         return DeviceLane
 
     def _enter_graph(self) -> None:

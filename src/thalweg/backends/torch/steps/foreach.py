@@ -8,6 +8,7 @@ wherever the old value is no longer needed. Adam comes out as six operations.
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,15 +55,20 @@ def _whole(tensors: Tensors, weight: Any = 1.0) -> _Sum:
     return _Sum((_Term(np.float64(weight), tensors),))
 
 
-def run(program: Program, shared: Mapping[int, Any], columns: Sequence[Tensors]) -> None:
-    """`shared` has the value of each term that all elements share. The columns must differ."""
+def run(
+    program: Program, shared: Mapping[int, Any], columns: Sequence[Tensors], call: Any = None
+) -> None:
+    """`shared` has the value of each term that all elements share. The columns must differ.
+    `call` applies one of the program's functions of whole arrays."""
     with np.errstate(all="ignore"):
-        _Run(program, shared, columns).finish()
+        _Run(program, shared, columns, call).finish()
 
 
 class _Run:
-    def __init__(self, program: Program, shared: Mapping[int, Any], columns: Sequence[Tensors]):
-        self._program, self._columns = program, columns
+    def __init__(
+        self, program: Program, shared: Mapping[int, Any], columns: Sequence[Tensors], call: Any
+    ):
+        self._program, self._columns, self._call = program, columns, call
         self._uses = Counter(i for node in program.nodes if node.varying for i in node.operands)
         self._uses.update(i for _, i in program.stores)
         self._shared = shared
@@ -101,6 +107,8 @@ class _Run:
         return self._live[i] if self._uses[i] else self._live.pop(i)
 
     def _operate(self, node: Node, *operands: _Sum) -> _Sum:
+        if node.op == "whole":
+            return self._whole_arrays(node, operands)
         op, a, b = node.op, operands[0], operands[-1]
         if not any(operand.terms for operand in operands):
             return _Sum((), compute(np, op, [operand.constant for operand in operands]))
@@ -144,6 +152,14 @@ class _Run:
         if op in ("maximum", "minimum"):
             return _whole(self._apply(op, *lists))
         return _whole([compute(torch, op, tensors) for tensors in zip(*lists, strict=True)])
+
+    def _whole_arrays(self, node: Node, operands: Sequence[_Sum]) -> _Sum:
+        are_arrays = [self._program.nodes[i].varying for i in node.operands]
+        lists = iter(self._in_turn(list(compress(operands, are_arrays)), exact=True))
+        pairs = zip(operands, are_arrays, strict=True)
+        given = [list(next(lists)[1]) if is_array else each.constant for each, is_array in pairs]
+        found = self._call(self._program.functions[int(node.source)], *given)
+        return _whole(found) if isinstance(found, list) else _Sum((), np.float64(found))
 
     def _in_turn(self, operands: Sequence[_Sum], exact: bool) -> list[tuple[Any, Tensors]]:
         values, results = list(operands), []

@@ -7,12 +7,13 @@ from torch import Tensor
 
 from thalweg.backends.torch.groups import AVERAGE_TOTAL, STEPS, ParamGroup, name_of
 from thalweg.backends.torch.ranks import combined
-from thalweg.backends.torch.steps.lane import Conventions
+from thalweg.backends.torch.steps.lane import Conventions, Variant
 from thalweg.backends.torch.steps.plan import Plan, Scaling
 from thalweg.backends.torch.steps.table_lane import KernelLane
 from thalweg.backends.torch.steps.tensor_lane import DifferentiableLane, TensorLane
 from thalweg.backends.torch.steps.transfers import is_capturing
 from thalweg.backends.torch.tensors import has_own_memory, local, reals
+from thalweg.kernels import choice
 from thalweg.ops import larger
 from thalweg.optimizer.decision import clip_and_admit, limit
 from thalweg.optimizer.nonfinite import Skips, describe
@@ -37,10 +38,15 @@ class HostPlan(Plan[KernelLane | TensorLane]):
         return True
 
     def _path(
-        self, group: ParamGroup, param: Tensor, conventions: Conventions
+        self, group: ParamGroup, param: Tensor, conventions: Conventions, variant: Variant
     ) -> type[KernelLane | TensorLane]:
+        is_coded = variant.rule.state_dtype == "int8"
         if group["differentiable"]:
+            if is_coded or variant.shape is not None:
+                raise ValueError("a differentiable step has no 8-bit state, and is elementwise")
             return DifferentiableLane
+        if variant.shape is not None or (is_coded and not choice.is_native()):
+            return TensorLane
         x, grad = local(param), local(param.grad)
         if group["foreach"] and group["fused"] is False:
             return TensorLane

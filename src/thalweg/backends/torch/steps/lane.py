@@ -11,9 +11,20 @@ from torch import Tensor
 
 from thalweg.backends.torch.groups import GroupSettings
 from thalweg.backends.torch.ranks import Spread
+from thalweg.backends.torch.steps import blocks
 from thalweg.backends.torch.tensors import dense_strides, has_own_memory, lies_like, local, span
 from thalweg.optimizer.formula import AVERAGE, STEP, Formula
+from thalweg.program.encoding import SCALE
+from thalweg.rules import Rule
 from thalweg.rules.options import toward
+
+
+class Variant:
+    """The rule that suits some parameters. If it has functions of whole arrays, they have one
+    `shape`, and otherwise that is None."""
+
+    def __init__(self, rule: Rule, shape: tuple[int, ...] | None) -> None:
+        self.rule, self.shape = rule, shape
 
 
 class LaneKind(NamedTuple):
@@ -25,6 +36,7 @@ class LaneKind(NamedTuple):
     spread: Spread
     layer: int
     """Parameters that share memory are in different layers, so that they are stepped in turn."""
+    variant: Variant
 
 
 class Conventions(NamedTuple):
@@ -56,12 +68,23 @@ class Lane(ABC):
         entries: list[dict[str, Any]],
     ) -> None:
         self.tuning, self.kind, self.params, self.entries = tuning, kind, params, entries
+        if kind.variant.shape is not None and any(param.is_complex() for param in params):
+            raise ValueError(f"{type(tuning.rule).__name__} is for real parameters")
         self.visits_rows, self.rows_coast = conventions.visits_rows, conventions.rows_coast
         self.formula = formula = self._formula()
         self.limit = formula.limit
         names = {n: conventions.names.get(n, n) for n in (*formula.arrays, *formula.scalars)}
         self.array_keys = [names[name] for name in formula.arrays]
-        self._keys = list(names.values())
+        self.scale_keys = {
+            i: names[n] + SCALE
+            for i, n in enumerate(formula.arrays, 2)
+            if n in formula.block_scales
+        }
+        """For each column of 8 bits."""
+        shape = kind.variant.shape
+        slots = {} if shape is None else kind.variant.rule.slots(shape)
+        self._keys = [*names.values(), *self.scale_keys.values(), *slots]
+        self.visits_rows &= not self.scale_keys
         self.carried = self._prepare()
         for param, entry, carried in zip(params, entries, self.carried, strict=True):
             require_memory(local(param))
@@ -71,7 +94,10 @@ class Lane(ABC):
                 carried[slot] = float(entry.get(names[name], first))
             for name, dtype in formula.arrays.items():
                 start = param.detach() if name == AVERAGE else formula.initial[name]
-                entry[names[name]] = _conformed(entry.get(names[name]), param, dtype, start, name)
+                _conform(entry, names[name], param, dtype, start)
+            for name, own in slots.items():
+                like = local(param).new_zeros(own, dtype=getattr(torch, formula.dtype))
+                _conform(entry, name, like, formula.dtype, 0.0)
         scalars = self._scalars()
         for row, entry in enumerate(entries):
             entry.update((names[name], scalars[row, i]) for i, name in enumerate(formula.scalars))
@@ -97,7 +123,7 @@ class Lane(ABC):
     def _formula(self) -> Formula:
         tuning, kind = self.tuning, self.kind
         return Formula(
-            tuning.rule,
+            kind.variant.rule,
             tuning.coefficients.names,
             kind.dtype,
             gradient_dtype=kind.gradient_dtype,
@@ -117,7 +143,7 @@ class Lane(ABC):
 
     def _average_the_rest(self, row: int, visited: Tensor | None = None) -> None:
         """Elements that a step leaves alone count in the average all the same."""
-        if AVERAGE in self.formula.arrays:
+        if AVERAGE in self.formula.arrays and not self.formula.rule.moves_average:
             average, x = local(self.entries[row][AVERAGE]), local(self.params[row]).detach()
             moved = toward(average, x, self._share())
             if visited is not None:
@@ -138,6 +164,36 @@ def coalesced(grad: Tensor) -> tuple[Tensor, Tensor]:
 
 def outside(grad: Tensor) -> IndexError:
     return IndexError(f"a sparse gradient has an index outside its shape, {grad.shape}")
+
+
+def _conform(entry: dict[str, Any], key: str, param: Tensor, dtype: str, start: Any) -> None:
+    """State in 8 bits is decoded, and encoded again, if it is laid out otherwise."""
+    found, scales = entry.get(key), entry.pop(key + SCALE, None)
+    wanted = blocks.new_scales(param) if dtype == "int8" else None
+    if isinstance(found, Tensor) and found.dtype is torch.int8:
+        require_shape(found, param, f"the state {key!r} of a parameter")
+        like = blocks.new_scales(found)
+        require_shape(scales, like, f"the state {key + SCALE!r} of a parameter")
+        scales = scales.to(like.device, torch.float32).contiguous()
+        if (
+            wanted is not None
+            and found.device == param.device
+            and lies_like(local(found), dense_strides(local(param)))
+        ):
+            require_memory(local(found))
+            entry[key + SCALE] = scales
+            return
+        codes, found = found, torch.empty_like(found, dtype=torch.float32)
+        local(found).copy_(blocks.decoded(local(codes), local(scales), torch.float32))
+    if wanted is None:
+        entry[key] = _conformed(found, param, dtype, start, key)
+        return
+    if param.is_complex():
+        raise ValueError("the state of a complex parameter cannot be int8")
+    entry[key], entry[key + SCALE] = torch.zeros_like(param, dtype=torch.int8), wanted
+    if found is not None or start:
+        values = local(_conformed(found, param, "float32", start, key))
+        blocks.encode(values, local(entry[key]), local(wanted), 0, 0)
 
 
 def _conformed(found: Any, param: Tensor, dtype: str, start: Tensor | float, name: str) -> Tensor:

@@ -19,16 +19,20 @@ _EXPONENT, _QUIET_NAN, _LEAST_NORMAL_FLOAT16 = 0x7F800000, 0x7FC00000, 2.0**-14
 
 def pieces(members: Sequence[Sequence[Tensor]]) -> Iterator[list[list[Tensor]]]:
     """Each member has a tensor for each column. A piece has a list of views for each column."""
-    piece, size = list[Sequence[Tensor]](), 0
-    for member in members:
-        for part in _cut(member):
-            if piece and size + _padded(part[0]) > PIECE:
-                yield list(map(list, zip(*piece, strict=True)))
-                piece, size = [], 0
-            piece.append(part)
-            size += _padded(part[0])
-    if piece:
-        yield list(map(list, zip(*piece, strict=True)))
+    parts = [part for member in members for part in _cut(member)]
+    for which in bundles([_padded(part[0]) for part in parts]):
+        yield list(map(list, zip(*parts[which], strict=True)))
+
+
+def bundles(sizes: Sequence[int]) -> Iterator[slice]:
+    """Runs of items that fill a piece at most, or else are alone."""
+    first = total = 0
+    for i, size in enumerate(sizes):
+        if i > first and total + size > PIECE:
+            yield slice(first, i)
+            first, total = i, 0
+        total += size
+    yield slice(first, len(sizes))
 
 
 class Widened:

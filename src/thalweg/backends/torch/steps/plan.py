@@ -10,8 +10,9 @@ from torch import Tensor
 
 from thalweg.backends.torch.groups import GroupSettings, ParamGroup
 from thalweg.backends.torch.ranks import Spread, device_of, shards_of
-from thalweg.backends.torch.steps.lane import Conventions, Lane, LaneKind
+from thalweg.backends.torch.steps.lane import Conventions, Lane, LaneKind, Variant
 from thalweg.backends.torch.tensors import dtype_name, has_own_memory, local, span
+from thalweg.optimizer.formula import has_phases
 from thalweg.optimizer.nonfinite import Skips
 from thalweg.rules import Rule
 
@@ -50,12 +51,20 @@ class Plan[AnyLane: Lane](ABC):
             require_steppable(param)
         layers = _layers(self._stepped)
         for tuning, params in zip(tunings, self._params, strict=True):
-            rules = conventions(tuning.rule)
+            rules, variants = conventions(tuning.rule), dict[Any, Variant]()
+            names = dict(zip(params, tuning.group.get("param_names", ()), strict=False))
             members: dict[tuple[type[AnyLane], LaneKind], list[Tensor]] = {}
             for p in filter(is_stepped.get, dict.fromkeys(params)):
                 dtypes = dtype_name(p), dtype_name(p if p.grad is None else p.grad)
-                kind = LaneKind(p.device, *dtypes, partition + shards_of(p), layers.get(p, 0))
-                members.setdefault((self._path(tuning.group, p, rules), kind), []).append(p)
+                rule = tuning.rule.suited_to(shape := tuple(p.shape), names.get(p, ""))
+                own = shape if has_phases(rule) else None
+                variant = variants.setdefault((id(rule), own), Variant(rule, own))
+                kind = LaneKind(
+                    p.device, *dtypes, partition + shards_of(p), layers.get(p, 0), variant
+                )
+                members.setdefault((self._path(tuning.group, p, rules, variant), kind), []).append(
+                    p
+                )
             for (path, kind), ps in members.items():
                 self.lanes.append(path(tuning, kind, rules, ps, [state[p] for p in ps]))
         self._entries = [state[param] for param in self._stepped]
@@ -106,7 +115,7 @@ class Plan[AnyLane: Lane](ABC):
 
     @abstractmethod
     def _path(
-        self, group: ParamGroup, param: Tensor, conventions: Conventions
+        self, group: ParamGroup, param: Tensor, conventions: Conventions, variant: Variant
     ) -> type[AnyLane]: ...
 
     def _refuse(self, skips: Skips, cause: str, depth: int = 0) -> None:

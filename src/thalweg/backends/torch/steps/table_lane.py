@@ -54,7 +54,8 @@ class TableLane(Lane):
         }
         self._pinned = self._places()
         self.table.addresses(".x")[:] = [_address(self._staged.get(*x)) for x in enumerate(xs)]
-        for name, key in zip(self.formula.arrays, self.array_keys, strict=True):
+        keys = *self.array_keys, *self.scale_keys.values()
+        for (name, *_), key in zip(self.formula.columns[2:], keys, strict=True):
             self.table.addresses(name)[:] = [_address(local(e[key])) for e in self.entries]
         self._gradient_cells = self.table.addresses(".g")
         self._held: list[Any] = []

@@ -11,9 +11,11 @@ from torch import Tensor
 from thalweg.backends.torch import tensors
 from thalweg.backends.torch.groups import STEPS
 from thalweg.backends.torch.internals import foreach
+from thalweg.backends.torch.steps.blocks import Decoded
 from thalweg.backends.torch.steps.foreach import run
 from thalweg.backends.torch.steps.lane import Lane, coalesced
-from thalweg.backends.torch.steps.pieces import Widened, pieces
+from thalweg.backends.torch.steps.pieces import Widened, bundles, pieces
+from thalweg.backends.torch.steps.whole import TensorWhole
 from thalweg.backends.torch.tensors import has_values, local, local_gradient, reals
 from thalweg.program.interpret import compute, evaluate
 
@@ -82,26 +84,43 @@ class TensorLane(Lane):
 
     @torch.no_grad()
     def _step(self, rows: list[int], shared: dict[int, Any]) -> None:
-        program, steps = self._program, int(self.tuning.group[STEPS])
-        wholes = [[self._whole(row, i) for i in range(len(program.columns))] for row in rows]
+        columns = range(2 + len(self.array_keys))
+        wholes = [[self._whole(row, i) for i in columns] for row in rows]
         members = [
             [t if i == 1 else self._part(row, t) for i, t in enumerate(own)]
             for row, own in zip(rows, wholes, strict=True)
         ]
-        for piece in pieces(members):
-            others = (i for i, own in enumerate(piece) if own[0].dtype != self._dtype)
-            copies = {i: Widened(piece[i], self._dtype) for i in others}
-            run(
-                program,
-                shared,
-                [copies[i].views if i in copies else c for i, c in enumerate(piece)],
-            )
-            for i in copies.keys() & dict(program.stores):
-                copies[i].store(steps, i)
-            del copies  # before the next piece makes its own
+        if self.scale_keys or self._program.functions:  # which need each parameter entire
+            sizes = [self.params[row].numel() for row in rows]
+            for which in bundles(sizes):
+                piece = list(map(list, zip(*members[which], strict=True)))
+                self._step_piece(piece, shared, rows[which])
+        else:
+            for piece in pieces(members):
+                self._step_piece(piece, shared, [])
         for row, own, member in zip(rows, wholes, members, strict=True):
-            for i, _ in program.stores if row in self._visited else ():
+            for i, _ in self._program.stores if row in self._visited else ():
                 own[i][tuple(self._visited[row])] = member[i]
+
+    def _step_piece(
+        self, piece: list[list[Tensor]], shared: dict[int, Any], rows: list[int]
+    ) -> None:
+        program, step = self._program, int(self.tuning.group[STEPS])
+        entries, copies = [self.entries[row] for row in rows], dict[int, Widened | Decoded]()
+        for i, own in enumerate(piece):
+            if key := self.scale_keys.get(i):
+                copies[i] = Decoded(own, [local(entry[key]) for entry in entries], self._dtype)
+            elif own[0].dtype != self._dtype:
+                copies[i] = Widened(own, self._dtype)
+        columns = [copies[i].views if i in copies else own for i, own in enumerate(piece)]
+        if program.functions:
+            whole = TensorWhole([self.params[row] for row in rows], entries, self._dtype)
+            run(program, shared, columns, whole.call)
+            whole.slots.store()
+        else:
+            run(program, shared, columns)
+        for i in copies.keys() & dict(program.stores):
+            copies[i].store(step, i)
 
     def _whole(self, row: int, column: int) -> Tensor:
         if column == 1:

@@ -45,9 +45,13 @@ def block(address: int, number: int) -> int:
             at = words(entry.rows)[row] * entry.width + column
             if count > entry.width - column:
                 count = entry.width - column
+        position += count
+        if job.grain:  # each of the program's own blocks goes with the stretch that it begins in
+            end = min(at + count + (-at - count) % job.grain, entry.size)
+            at = packed_at = at + -at % job.grain
+            count = max(end - at, 0)
         shared = job.shared + array * job.shared_stride
         call(job.loop, head + _HEAD, at, packed_at, count, shared, partials)
-        position += count
     return 0
 
 

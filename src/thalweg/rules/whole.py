@@ -1,0 +1,47 @@
+"""What a function of whole arrays is given, when a rule calls it through `ops.whole`."""
+
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from thalweg.ops import Real
+
+
+class Whole:
+    """This one is NumPy's. Every array has a first axis for the parameters of one `shape`.
+
+    `xp` is NumPy, torch or `jax.numpy`. `slots` has the arrays that the rule's `slots` declares.
+    """
+
+    xp: Any = np
+
+    def __init__(
+        self, shape: tuple[int, ...], eps: float, slots: MutableMapping[str, Real]
+    ) -> None:
+        self.shape, self.eps, self.slots = shape, eps, slots
+
+    def mean(self, x: Real) -> Real:
+        """Over each parameter."""
+        return x.reshape(len(x), -1).mean(axis=1).reshape(-1, *[1] * (x.ndim - 1))
+
+    def narrowed(self, x: Real, dtype: str | None) -> Real:
+        """In `dtype`, where there is one. None is that whose products are fastest on the device,
+        unless x has double precision."""
+        return x if dtype in (None, "bfloat16") else x.astype(dtype)
+
+    def add_product(self, weight: float, x: Real, factor: float, a: Real, b: Real) -> Real:
+        """weight · x + factor · a b."""
+        return weight * x + factor * (a @ b)
+
+    def taken(self, x: Real, order: Real, axis: int) -> Real:
+        """With each parameter's entries along an axis in its own `order`."""
+        others = [-1 if i == axis else 1 for i in range(1, x.ndim)]
+        return self._take_along(x, order.reshape(len(x), *others), axis)
+
+    def when(self, condition: Real, change: Callable[..., Real], *values: Real) -> Real:
+        """`change(*values)` if a number says so, and otherwise the values, at no cost."""
+        return change(*values) if condition else values
+
+    def _take_along(self, x: Real, order: Real, axis: int) -> Real:
+        return self.xp.take_along_axis(x, order, axis)
