@@ -35,8 +35,7 @@ def convex(lab, passes, seed, terms=20, size=200):
         return np.logaddexp(0, -rows @ w).mean() + L2 / 2 * w @ w, slope + L2 * w
 
     start, sfo = np.zeros(size), SFO(term, terms, np.zeros(size), rng)
-    for _ in range(passes * terms):
-        sfo.step()
+    sfo.run_until(passes)
     least, batch = (
         tw.minimize(lambda w: term(..., w), start, method, jac=True, max_evals=n).fun
         for method, n in ((tw.LBFGS(), None), (tw.LBFGS(10), passes))
@@ -95,12 +94,11 @@ def sfo(lab, images, epochs, terms, seed):
     model, rng = Network(lab, images, seed), np.random.default_rng(seed)
     parts = np.array_split(rng.permutation(len(model.y)), terms)
     optimizer = SFO(lambda i, vector: model.term(parts[i], vector), terms, model.vector(), rng)
-    for _ in lab.epochs(epochs, rng):
-        for _ in parts:
-            optimizer.step()
+    for passes, _ in enumerate(lab.epochs(epochs, rng), 1):
+        optimizer.run_until(passes)
         model.move_to(optimizer.x)
         model.note()
-    return model.curve | {"steps": epochs * terms}
+    return model.curve | {"steps": optimizer.steps}
 
 
 def main(lab):
@@ -116,16 +114,15 @@ def main(lab):
     images, epochs, terms = lab.pick((64, 2, 2), (10_240, 10, 20), (60_000, 100, 100))
     best = lab.best(adam, 1e-3, images=images, epochs=epochs)
     others = [lab.run(sfo, images=images, epochs=epochs, terms=terms, seed=seed) for seed in SEEDS]
-    (figure, (left, right)), rows = lab.figure(2, sharey=True), []
+    (figure, (axes,)), rows = lab.figure(1), []
     for name, runs in ((f"Adam, rate {best.rate:g}", best.runs), ("SFO", others)):
-        costs, seconds = [r["cost"] for r in runs], np.median([r["seconds"] for r in runs], 0)
-        curves(left, range(1, epochs + 1), costs, name)
-        curves(right, seconds, costs, name)
-        each = f"{1000 * seconds[-1] / runs[0]['steps']:.0f}"
-        rows.append((name, spread([c[-1] for c in costs]), f"{seconds[-1]:.0f}", each))
-    left.set(xlabel="passes over the data", ylabel="training cost", yscale="log")
-    right.set(xlabel="seconds")
-    left.legend(frameon=False)
-    header = "Method", "Training cost", "Seconds", "Milliseconds an iteration"
+        costs = [r["cost"] for r in runs]
+        curves(axes, range(1, epochs + 1), costs, name)
+        steps, seconds = np.median([(r["steps"], r["seconds"][-1]) for r in runs], 0)
+        timings = f"{seconds:.0f}", f"{1000 * seconds / steps:.0f}"
+        rows.append((name, spread([c[-1] for c in costs]), f"{steps:.0f}", *timings))
+    axes.set(xlabel="passes over the data", ylabel="training cost", yscale="log")
+    axes.legend(frameon=False)
+    header = "Method", "Training cost", "Steps", "Seconds", "Milliseconds a step"
     table(f"After {epochs} passes", header, rows)
     lab.save(figure)

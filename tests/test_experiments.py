@@ -17,6 +17,7 @@ import threading
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.special import expit
 
 from experiments import NAMES, data, deterministic, regret
 from experiments.runner import Lab
@@ -153,10 +154,80 @@ def test_sfo_finds_the_exact_minimum_of_a_sum_of_quadratics():
         return miss @ miss / 2, miss @ rows[i]
 
     optimizer = SFO(term, 6, np.zeros(40), rng)
-    for _ in range(6 * 50):
-        optimizer.step()
+    optimizer.run_until(passes=50)
     expected = np.linalg.lstsq(rows.reshape(-1, 40), goals.ravel())[0]
     np.testing.assert_allclose(optimizer.x, expected, atol=1e-7)
+
+
+def test_sfo_does_not_diverge_on_a_relu_network():
+    def final_cost(seed):
+        rng = np.random.default_rng(seed)
+        inputs = rng.normal(size=(10, 40, 10))
+
+        def term(i, x):
+            rows, first, second = inputs[i].reshape(-1, 10), x[:-16].reshape(10, 16), x[-16:]
+            labels, hidden = np.sign(rows[:, 0] * rows[:, 1]), np.maximum(rows @ first, 0)
+            margins = labels * (hidden @ second)
+            pull = -labels * expit(-margins) / len(rows)
+            slopes = rows.T @ (np.outer(pull, second) * (hidden > 0)), pull @ hidden
+            cost = np.logaddexp(0, -margins).mean() + 1e-4 / 2 * x @ x
+            return cost, np.concatenate(slopes, axis=None) + 1e-4 * x
+
+        optimizer = SFO(term, 10, rng.normal(size=176) / 10, rng)
+        for _ in range(200):
+            optimizer.step()
+        return term(..., optimizer.x)[0]
+
+    # Rounding changes the path of any one seed. A guess costs log 2.
+    assert np.median([final_cost(seed) for seed in range(7)]) < math.log(2) / 2
+
+
+@pytest.mark.parametrize("beyond", [math.nan, math.inf])
+def test_sfo_steps_back_from_a_cliff_and_counts_what_that_costs(beyond):
+    rng, are_beyond = np.random.default_rng(0), []
+    centres = rng.normal(5, 0.1, size=(4, 20))
+
+    def term(i, x):  # nearly flat far from its centre, so the first long step overshoots
+        are_beyond.append(abs(x).max() > 8)
+        if are_beyond[-1]:
+            return beyond, np.full(20, beyond)
+        heights = np.hypot(1, x - centres[i])
+        return heights.sum(), (x - centres[i]) / heights
+
+    optimizer = SFO(term, 4, np.zeros(20), rng)
+    optimizer.run_until(passes=40)
+    assert any(are_beyond)
+    assert optimizer.steps < optimizer.evaluations == len(are_beyond)
+    np.testing.assert_allclose(optimizer.x, centres.mean(0), atol=0.01)
+
+
+def test_sfo_evaluates_a_new_term_twice_before_the_next():
+    rng, order = np.random.default_rng(0), []
+    centres = rng.normal(size=(5, 30))
+
+    def term(i, x):
+        order.append(i)
+        return (x - centres[i]) @ (x - centres[i]) / 2, x - centres[i]
+
+    SFO(term, 5, np.zeros(30), rng).run_until(passes=10)
+    assert [order[order.index(i) + 1] for i in range(5)] == list(range(5))
+
+
+@pytest.mark.parametrize(("height", "evaluations"), [(-100, 3), (100, 4)])
+def test_sfo_checks_a_new_term_that_is_far_above_the_rest(height, evaluations):
+    def term(i, x):
+        return x @ x / 2 + i * height, x
+
+    optimizer = SFO(term, 2, np.ones(3), np.random.default_rng(0))
+    for _ in range(3):
+        optimizer.step()
+    assert optimizer.evaluations == evaluations
+
+
+def test_sfo_refuses_a_start_that_is_not_finite():
+    optimizer = SFO(lambda i, x: (math.nan, x), 2, np.ones(3), np.random.default_rng(0))
+    with pytest.raises(FloatingPointError, match="term 0 is not finite"):
+        optimizer.step()
 
 
 def test_sfo_needs_fewer_passes_than_lbfgs():
