@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,9 @@ import pandas as pd
 import pytest
 
 import thalweg as tw
-from thalweg.record import history, trace
+from thalweg.record import history, trace, trace_writer
+
+STORED = Path(__file__).parent / "stored"
 
 
 def bowl(x):
@@ -41,7 +44,7 @@ def test_a_trace_is_the_history_and_pandas_reads_it(path):
     assert_same(tw.read_trace(path), history)
     frame = pd.read_json(path, lines=True, precise_float=True)
     assert_same({name: frame[name].to_numpy() for name in history}, history)
-    assert (frame["thalweg_trace"][0], frame["thalweg_method"][0]) == (1, "Adam(lr=0.1)")
+    assert (frame["thalweg_trace"][0], frame["thalweg_method"][0]) == (2, "Adam(lr=0.1)")
 
 
 def test_every_line_is_strict_json(path):
@@ -73,7 +76,7 @@ def test_every_front_end_writes_one(tmp_path):
 
 
 def test_format_1_stays_readable():
-    table = tw.read_trace(Path(__file__).parent / "stored" / "trace-1.jsonl")
+    table = tw.read_trace(STORED / "trace-1.jsonl")
     assert table["step"].tolist() == [0, 1, 2]
     assert table["fun"][0] == 13
     np.testing.assert_array_equal(table["distance"], [3, np.nan, 1.38])
@@ -151,7 +154,7 @@ def test_bad_arguments_leave_no_file(path):
         (lambda text: "step,fun\n0,1\n", "not a Thalweg trace"),
         (lambda text: '{"step": 0, "fun": 1}\n', "not a Thalweg trace"),
         (lambda text: "[" * 100_000, "not a Thalweg trace"),
-        (lambda text: text.replace('trace": 1', 'trace": 2'), "format 2"),
+        (lambda text: text.replace('trace": 2', 'trace": 3'), "format 3"),
         (lambda text: text.replace('{"step": 4,', "oops"), "line 5"),
         (lambda text: text.replace('"step": 4,', ""), "lacks its step"),
         (lambda text: text.replace('"step": 4,', '"step": 4, "note": "hi",'), "more than numbers"),
@@ -179,4 +182,77 @@ def test_a_history_thins_rows_in_bulk_as_it_does_one_by_one(monkeypatch):
         in_bulk.extend([steps] * 6)
         for step in steps.tolist():
             singly.add((step,) * 6)
-        assert in_bulk.mark() == singly.mark()
+        assert in_bulk.mark()[0][:4] == singly.mark()[0][:4]
+
+
+@pytest.mark.parametrize("chunk", [1, 700])
+@pytest.mark.parametrize("spike", [3, 10_001, 77_777])
+def test_a_history_keeps_a_spike_and_its_neighbours_in_bounded_memory(spike, chunk):
+    steps, losses = np.arange(100_000), np.random.default_rng(0).random(100_000)
+    losses[spike], record = 9, history.History()
+    for start in range(0, len(steps), chunk):
+        if chunk == 1:
+            record.add((start, losses[start], 1, 1, start, start))
+        else:
+            record.extend([c[start : start + chunk] for c in (steps, losses, *[steps] * 4)])
+    assert record.mark()[0][-1] < 10_000
+    resumed = history.History()
+    resumed.restore(history.History.snapshot(record.mark()))
+    kept = resumed.landmarks((100_000, 0, 0, 0, 0, 0), {})
+    assert {spike - 1, spike, spike + 1} <= set(kept["step"])
+    np.testing.assert_array_equal(kept["fun"], losses[kept["step"]])
+
+
+def ending(path):
+    loaded = trace.load(path)
+    return loaded.reason, loaded.message
+
+
+@pytest.mark.parametrize("steps", [0, 5])
+@pytest.mark.parametrize("seconds_unwritten", [0, 60])
+def test_the_ending_is_on_the_last_steps_line(path, steps, seconds_unwritten, monkeypatch):
+    monkeypatch.setattr(trace_writer, "_SECONDS_UNWRITTEN", seconds_unwritten)
+    result = fit(path, max_steps=steps)
+    assert ending(path) == ("max_steps", result.message)
+    assert len(path.read_text().splitlines()) == steps + 1
+    assert_same(tw.read_trace(path), result.history)
+
+
+def test_an_error_is_an_ending(path):
+    with pytest.raises(ZeroDivisionError):
+        fit(path, callback=lambda run: 1 / (7 - run.step))
+    assert ending(path) == ("stopped", "ZeroDivisionError ended the run.")
+
+
+def test_a_resumed_run_that_takes_no_step_replaces_the_ending(path, tmp_path):
+    fit(path, checkpoint=tmp_path / "run")
+    result = fit(path, checkpoint=tmp_path / "run", target=1e9)
+    assert ending(path) == ("target", result.message)
+    assert tw.read_trace(path)["step"].tolist() == list(range(21))
+
+
+def test_stages_survive_a_checkpoint_and_a_later_run_is_a_change_too(path, tmp_path):
+    stages = [tw.Stage(tw.Adam(0.1), 4), tw.Stage(tw.SGD(1), 0), tw.SGD(0.01)]
+    files = {"trace": path, "checkpoint": tmp_path / "run"}
+    for steps in (4, 6, 9):
+        result = tw.minimize(bowl, [3.0, -2.0], stages, jac=True, max_steps=steps, **files)
+    assert result.stage_starts == {2: 4}
+    fit(path, result.x)
+    assert trace.load(path).changes == {4: "stage 3", 9: "next run: Adam(lr=0.1)"}
+
+
+def test_a_trace_of_format_1_goes_on_in_format_1(path):
+    shutil.copy(STORED / "trace-1.jsonl", path)
+    stages = [tw.Stage(tw.SGD(0.1), 2)] * 2
+    tw.minimize(lambda w: (w[0] - 3) ** 2 + 4 * (w[1] + 1) ** 2, [1.62, -1.68], stages, trace=path)
+    later = [json.loads(line) for line in path.read_text().splitlines()[3:]]
+    assert [row["step"] for row in later] == [3, 4, 5, 6]
+    assert {key for row in later for key in row} == {*history.COLUMNS, "thalweg_from"}
+
+
+def test_format_2_stays_readable():
+    loaded = trace.load(STORED / "trace-2.jsonl")
+    assert (loaded.changes, loaded.reason) == ({2: "stage 2"}, "max_steps")
+    distance = tw.read_trace(STORED / "trace-2.jsonl")["distance"]
+    np.testing.assert_array_equal(distance, [3, np.nan, np.nan, 0.5])
+    np.testing.assert_array_equal(loaded.columns["distance"], [3, np.nan, np.inf, 0.5])

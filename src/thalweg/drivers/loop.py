@@ -100,9 +100,16 @@ class Loop(Follower):
     def run(self, stages: Sequence[PlannedStage]) -> Result:
         self._interrupts = Interrupts(_USERS_CODE, self._backend.holds_signals)
         try:
-            return self._result(self._carry_out(stages))
-        except KeyboardInterrupt as error:
-            error.add_note("thalweg.result_so_far() gives what the run had reached.")
+            result = self._result(self._carry_out(stages))
+            if self._trace:
+                self._trace.end(result.reason, result.message)
+            return result
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                error.add_note("thalweg.result_so_far() gives what the run had reached.")
+            if self._trace and self._trace.has_news:
+                ending = _raised(error)
+                self._trace.end(ending.reason, ending.message)
             raise
         finally:
             try:
@@ -135,6 +142,9 @@ class Loop(Follower):
             if not hands_over or run._stage == len(stages) - 1:
                 return ending
             run._stage, self._stage_start = run._stage + 1, self._step
+            self._history.stages += ((self._step, run._stage),)
+            if self._trace:
+                self._trace.begin_stage(run._stage)
             run._solver = self._begin(stages[run._stage], run._solver.point())
 
     def _last_step(self, stage: PlannedStage) -> float:
@@ -234,6 +244,7 @@ class Loop(Follower):
                 found["residuals"] = objective.at(at.x)
         if success and self._errors:
             message += self._add_errors(found)
+        last = self._row(at), self._run._recorded
         return Result(
             x=self._present(at.x),
             fun=at.fun,
@@ -245,7 +256,13 @@ class Loop(Follower):
             success=success,
             reason=reason,
             message=message + _about_errors(objective.errors),
-            history=self._history.columns(self._row(at), self._run._recorded),
+            history=self._history.columns(*last),
+            landmarks=self._history.landmarks(*last),
+            stage_starts={
+                stage: step
+                for step, stage in dict(self._history.stages).items()
+                if step < self._step
+            },
             averaged=None if averaged is None else self._present(averaged),
             hess_inv=None if found.get("residuals") is not None else extras.get("hess_inv"),
             layout=self._backend.layout() or objective.variables.layout,
@@ -270,6 +287,10 @@ class Loop(Follower):
         return errors.about_unmeasured(found["unmeasured"])
 
 
+def _raised(error: BaseException) -> Ending:
+    return Ending(Status.RAISED, {"error": type(error).__name__})
+
+
 def _about_errors(count: int) -> str:
     calls = "1 trial point" if count == 1 else f"{count:,} trial points"
     return f" The objective raised an error at {calls}, which counted as NaN." if count else ""
@@ -288,6 +309,6 @@ def result_so_far(error: BaseException | None = None) -> Result:
     error = error or sys.exception() or getattr(sys, "last_value", None)
     for frame, _ in traceback.walk_tb(error.__traceback__ if error else None):
         loop = frame.f_locals.get("self") if frame.f_code is Loop.run.__code__ else None
-        if isinstance(loop, Loop) and hasattr(loop._run, "_solver"):
-            return loop._result(Ending(Status.RAISED, {"error": type(error).__name__}))
+        if error and isinstance(loop, Loop) and hasattr(loop._run, "_solver"):
+            return loop._result(_raised(error))
     raise ValueError(f"{error!r} did not end a run of minimize that had evaluated its start")

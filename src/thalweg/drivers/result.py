@@ -69,6 +69,10 @@ class Result:
     """The names and shapes of the variables."""
     flat: Any = None
     """`x` in the order of `covariance`, if there is one."""
+    stage_starts: dict[int, int] = field(default_factory=dict)
+    """For each stage after the first that took a step, by number: the step that it began from."""
+    landmarks: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """Rows that charts add to `history`: its spikes, and recorded values that were not finite."""
 
     @property
     def correlation(self) -> Any:

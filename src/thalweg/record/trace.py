@@ -16,10 +16,12 @@ from thalweg.storage.file import FilePath
 
 type Columns = dict[str, NDArray[Any]]
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 8 * 10**9
 VERSION_KEY, METHOD_KEY, FROM_KEY = "thalweg_trace", "thalweg_method", "thalweg_from"
+STAGE_KEY, REASON_KEY, MESSAGE_KEY = "thalweg_stage", "thalweg_reason", "thalweg_message"
 
+_NOTES = VERSION_KEY, METHOD_KEY, FROM_KEY, STAGE_KEY, REASON_KEY, MESSAGE_KEY
 _LONGEST_FIRST_LINE = 1 << 20
 _LINES_AT_A_TIME = 50_000
 _OPENING = '{"step":'
@@ -28,12 +30,25 @@ _AFTER_A_ROW = ", \t\r\n\0"
 
 class Trace(NamedTuple):
     columns: Columns
+    """A recorded value is NaN where there is none, and infinite where it was not finite."""
     method: str
+    changes: dict[int, str]
+    """What took over from a step: another stage, or another run."""
+    reason: str
+    """Empty, as the message is, if the file does not say how the run ended."""
+    message: str
+
+
+def stage_name(stage: int) -> str:
+    return f"stage {stage + 1}"
 
 
 def read_trace(path: FilePath) -> Columns:
     """A dict of arrays like `result.history`, without a last line that was cut off."""
-    return load(path).columns
+    columns = load(path).columns
+    for name in columns.keys() - COLUMNS:
+        columns[name][np.isinf(columns[name])] = math.nan
+    return columns
 
 
 def load(path: FilePath) -> Trace:
@@ -42,14 +57,18 @@ def load(path: FilePath) -> Trace:
     with _opened(path) as file:
         first = header(file.readline(_LONGEST_FIRST_LINE), path)
         parts, rows = [table([first], path)], _rows(file, path)
+        changes: dict[int, str] = {}
+        last = first
         while batch := list(islice(rows, _LINES_AT_A_TIME)):
             parts.append(table(batch, path))
+            changes, last = changes | _changes(batch), batch[-1]
     columns = {
         name: np.concatenate([part.get(name, part["step"] * math.nan) for part in parts])
         for name in dict.fromkeys(name for part in parts for name in part)
     }
     counts = {name: columns[name].astype(np.int64) for name in ("step", "nfev")}
-    return Trace(columns | counts, str(first.get(METHOD_KEY, "")))
+    reason, message = (str(last.get(key, "")) for key in (REASON_KEY, MESSAGE_KEY))
+    return Trace(columns | counts, str(first.get(METHOD_KEY, "")), changes, reason, message)
 
 
 def first_line(path: FilePath) -> str:
@@ -62,10 +81,10 @@ def header(line: str, path: FilePath) -> dict[str, Any]:
     first = parsed(line)
     if first is None or VERSION_KEY not in first:
         raise ValueError(f"{path} is not a Thalweg trace, which minimize(trace=...) writes")
-    if first[VERSION_KEY] != VERSION:
+    if first[VERSION_KEY] not in range(1, VERSION + 1):
         raise ValueError(
-            f"{path} is a trace of format {first[VERSION_KEY]}, and this Thalweg reads format "
-            f"{VERSION}; upgrade it"
+            f"{path} is a trace of format {first[VERSION_KEY]}, and this Thalweg reads up to "
+            f"format {VERSION}; upgrade it"
         )
     return first
 
@@ -88,10 +107,10 @@ def is_cut_off(line: str) -> bool:
 
 def table(rows: list[dict[str, Any]], path: FilePath) -> Columns:
     names = dict.fromkeys((*COLUMNS, *(name for row in rows for name in row)))
-    for name in (VERSION_KEY, METHOD_KEY, FROM_KEY):
+    for name in _NOTES:
         names.pop(name, None)
     try:
-        found = {name: np.array([row.get(name) for row in rows], float) for name in names}
+        found = {name: _column(rows, name) for name in names}
     except TypeError, ValueError, OverflowError:
         found = {}
     if (
@@ -102,6 +121,24 @@ def table(rows: list[dict[str, Any]], path: FilePath) -> Columns:
         raise ValueError(
             f"{path} is damaged: a line lacks its step, nfev or time, or has more than numbers"
         )
+    return found
+
+
+def _column(rows: list[dict[str, Any]], name: str) -> NDArray[Any]:
+    if name in COLUMNS:
+        return np.array([row.get(name) for row in rows], float)
+    values = (row.get(name, math.nan) for row in rows)
+    return np.array([math.inf if value is None else value for value in values], float)
+
+
+def _changes(rows: list[dict[str, Any]]) -> dict[int, str]:
+    """Each is noted on the first line after it. A resumed run repeats where it joined."""
+    found = {}
+    for row in rows:
+        if isinstance(start := row.get(FROM_KEY), int):
+            found[start] = "next run" + (f": {row[METHOD_KEY]}" if METHOD_KEY in row else "")
+        if isinstance(stage := row.get(STAGE_KEY), int):
+            found[int(row["step"]) - 1] = stage_name(stage)
     return found
 
 

@@ -28,13 +28,13 @@ _ADVICE = "Delete it, or choose another path"
 
 class _Line(NamedTuple):
     row: dict[str, Any]
+    text: bytes
     end: int
-    has_newline: bool
 
 
 class TraceWriter:
     """The first row shows whether the run continues the one in the file. That file is changed only
-    when there is a row to write that it lacks."""
+    when there is a row or an ending to write that it lacks."""
 
     def __init__(self, path: FilePath, method: str) -> None:
         # The objective may change the working directory.
@@ -45,14 +45,37 @@ class TraceWriter:
         """Lines that are due, and that the file has not taken yet."""
         self._end: int | None = None
         """The bytes of the file that are this trace so far, once that is known."""
+        self._last_line = b""
+        """Of those bytes."""
         self._has_surplus = False
+        self._takes_notes = True
+        """A file of format 1 stays one, with no stages and no ending."""
+        self._stage: int | None = None
+        """A stage that has begun, and has no row yet."""
+        self._ending: dict[str, str] = {}
         self._start_step: int | None = None
         self._steps_before = self._calls_before = 0
         self._seconds_before = self._due = 0.0
         self._identity = ""
         """Of the first line, by which a checkpoint knows its trace."""
 
+    @property
+    def has_news(self) -> bool:
+        """Whether the run has given it a row that the file lacked."""
+        return self._end is not None
+
+    def begin_stage(self, stage: int) -> None:
+        if self._takes_notes:
+            self._stage = stage
+
+    def end(self, reason: str, message: str) -> None:
+        """`close` puts these on the line of the last step."""
+        if self._takes_notes:
+            self._ending = {trace.REASON_KEY: reason, trace.MESSAGE_KEY: message}
+
     def add(self, row: Row, recorded: dict[str, float]) -> None:
+        if self._stage is not None:
+            recorded, self._stage = {**recorded, trace.STAGE_KEY: self._stage}, None
         if self._end is not None:
             self._rows.append((row, recorded))
         elif self._start_step is None:
@@ -77,11 +100,15 @@ class TraceWriter:
         while rest:
             rest = rest[file.write(rest) :]
         self._has_surplus, self._end, self._unwritten = False, self._end + len(text), ""
+        lines = self._last_line + text
+        self._last_line = lines[lines.rfind(b"\n", 0, -1) + 1 :]
         if to_disk:
             os.fsync(file.fileno())
 
     def close(self) -> None:
         try:
+            if self._ending:
+                self._add_ending()
             self.flush()
         finally:
             if self._file is not None:
@@ -94,6 +121,23 @@ class TraceWriter:
         put_back(self, _KEYS, saved)
         self._unwritten = str(saved.get("unwritten", ""))
 
+    def _add_ending(self) -> None:
+        if self._rows:
+            row, recorded = self._rows[-1]
+            self._rows[-1] = row, recorded | self._ending
+            return
+        self.flush()
+        last = trace.parsed(self._last_line.decode("utf-8-sig", "replace"))
+        if last is None or self._ending.items() <= last.items():
+            return
+        if self._end is None:
+            if self._start_step is None or last["step"] != self._start_step:
+                return  # the file goes on past this run
+            self._take_over(self._start_step)
+        assert self._end is not None
+        self._end, self._has_surplus = self._end - len(self._last_line), True
+        self._last_line, self._unwritten = b"", json.dumps(last | self._ending) + "\n"
+
     def _begin(self, row: Row, recorded: dict[str, float]) -> None:
         first_line = trace.first_line(self.path) if self.path.is_file() else ""
         held, self._unwritten = self._unwritten, ""
@@ -105,9 +149,11 @@ class TraceWriter:
         try:
             first = trace.header(first_line, self.path)
             with closing(_lines_backward(self.path)) as lines:
-                ends = trace.table([first, next(lines).row], self.path)
+                last_line = next(lines)
+            ends = trace.table([first, last_line.row], self.path)
         except ValueError as error:
             raise FileExistsError(f"{error}. {_ADVICE}") from None
+        self._takes_notes, self._last_line = first[trace.VERSION_KEY] > 1, last_line.text
         if _identity(first_line) != self._identity:
             self._join(row, ends)
             self._identity, held = _identity(first_line), ""
@@ -144,11 +190,14 @@ class TraceWriter:
                         raise ValueError(f"{self.path} goes on with another run after step {step}")
         except ValueError as error:
             raise FileExistsError(f"{error}. {_ADVICE}") from None
-        self._end, self._has_surplus = line.end, True
-        self._unwritten = "" if line.has_newline else "\n"
+        self._end, self._last_line, self._has_surplus = line.end, line.text, True
+        self._unwritten = "" if line.text.endswith(b"\n") else "\n"
 
-    def _marked(self, recorded: dict[str, float]) -> dict[str, float]:
-        return {**recorded, trace.FROM_KEY: self._steps_before} if self._steps_before else recorded
+    def _marked(self, recorded: dict[str, float]) -> dict[str, Any]:
+        if not self._steps_before:
+            return recorded
+        method = {trace.METHOD_KEY: self._method} if self._takes_notes else {}
+        return {**recorded, trace.FROM_KEY: self._steps_before, **method}
 
     def _line(self, row: Row, recorded: dict[str, Any]) -> str:
         step, fun, grad_norm, lr, nfev, seconds = row
@@ -169,7 +218,7 @@ def _lines_backward(path: Path) -> Generator[_Line]:
             start = text.rfind(b"\n", 0, end - 1) + 1
             line = text[start:end].decode("utf-8-sig", "replace")
             if (row := trace.parsed(line)) is not None:
-                yield _Line(row, end, line.endswith("\n"))
+                yield _Line(row, text[start:end], end)
             elif not (line.isspace() or (is_last and start and trace.is_cut_off(line))):
                 raise ValueError(f"{path} is damaged: a line near its end is not a step of a trace")
             end, is_last = start, is_last and line.isspace()
