@@ -89,8 +89,8 @@ def test_thinning_keeps_the_ends_and_every_lone_spike(size, seed):
     values[spikes.astype(int)] = rng.choice([-9, 9], 20)
     rare[at := rng.integers(size)] = 1
     kept = thinned({"step": np.arange(size), "fun": values, "rare": rare})
-    assert {0, size - 1, at, *spikes} <= set(kept["step"])
-    assert len(kept["step"]) < 2100
+    assert {0, size - 1, at, *spikes, *(spikes + 1)} <= set(kept["step"])
+    assert len(kept["step"]) < 3700
     np.testing.assert_array_equal(kept["fun"], values[kept["step"]])
 
 

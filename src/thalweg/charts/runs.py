@@ -1,21 +1,24 @@
 """Runs as they are drawn: named, thinned, and with a panel for each column."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from thalweg.record.history import COLUMNS
-from thalweg.record.trace import Columns, Trace, load
+from thalweg.record.peaks import peak_rows
+from thalweg.record.trace import Columns, Trace, load, stage_name
 
 MAX_RUNS, MAX_PANELS = 24, 24
 TITLES = {"fun": "loss", "lr": "rate", "grad_norm": "largest gradient"}
 CLOCKS = {"step": "step", "nfev": "evaluations", "time": "seconds"}
 
 _WHOLE_UP_TO = 5000
-_EVEN_STRETCHES, _GROWING_STRETCHES = 800, 200
+_EVEN_STRETCHES, _GROWING_STRETCHES = 500, 100
+_LEVEL, _MOST_OF_A_RUN = 0.01, 0.75
+"""A run is level with this share of its fall left, if that comes within this share of its steps."""
 
 
 def named(runs: Any) -> dict[str, Trace]:
@@ -25,7 +28,7 @@ def named(runs: Any) -> dict[str, Trace]:
         runs = dict(zip(_names(items), items, strict=True))
     if not 1 <= len(runs) <= MAX_RUNS:
         raise ValueError(f"give from 1 to {MAX_RUNS} runs, not {len(runs)}")
-    return {str(name): _trace(run) for name, run in runs.items()}
+    return {str(name): _timed_from_its_start(_trace(run)) for name, run in runs.items()}
 
 
 def panels(runs: Mapping[str, Trace]) -> list[str]:
@@ -40,32 +43,32 @@ def panels(runs: Mapping[str, Trace]) -> list[str]:
 
 
 def floor_of(runs: Mapping[str, Trace]) -> tuple[float, bool]:
-    """The least loss, and whether a log axis would hide the progress unless that is taken off."""
-    losses = np.concatenate([run.columns["fun"] for run in runs.values()])
-    losses = losses[np.isfinite(losses)]
-    if not losses.size:
+    """The least loss, and whether to take it off: whether the best run levels out at a height that
+    would hide its later progress."""
+    tables = [run.columns for run in runs.values() if np.isfinite(run.columns["fun"]).any()]
+    if not tables:
         return 0.0, False
-    least, most = float(losses.min()), float(losses.max())
-    return least, least < most and (least < 0 or most < 10 * least)
+    best = min(tables, key=lambda table: table["fun"][np.isfinite(table["fun"])].min())
+    steps, losses = (best[name][np.isfinite(best["fun"])] for name in ("step", "fun"))
+    least, first = float(losses.min()), float(losses[0])
+    arrival = steps[np.argmax(losses <= least + _LEVEL * (first - least))]
+    is_level = arrival - steps[0] < _MOST_OF_A_RUN * (steps[-1] - steps[0])
+    return least, bool(is_level and least < first and (least < 0 or first < 10 * least))
 
 
-def thinned(columns: Columns) -> Columns:
-    """The rows at which some column is highest or lowest in its stretch, so every spike stays.
+def thinned(columns: Columns, steps: Iterable[int] = ()) -> Columns:
+    """The rows at these steps, and those around each column's peaks, so that every spike stays.
 
     Stretches also grow from the start, for a logarithmic axis of steps.
     """
-    size = len(columns["step"])
-    if size <= _WHOLE_UP_TO:
+    step = columns["step"]
+    if len(step) <= _WHOLE_UP_TO:
         return columns
-    even, growing = np.linspace(0, size, _EVEN_STRETCHES), np.geomspace(1, size, _GROWING_STRETCHES)
-    starts = np.unique(np.concatenate([even, growing]).astype(int))
-    starts = starts[starts < size]
-    lengths, kept = np.diff(starts, append=size), [np.array([0, size - 1])]
-    for values in (column for name, column in columns.items() if name not in CLOCKS):
-        for extreme in (np.fmin, np.fmax):
-            hits = np.flatnonzero(values == np.repeat(extreme.reduceat(values, starts), lengths))
-            kept.append(hits[np.unique(np.searchsorted(starts, hits, "right"), True)[1]])
-    rows = np.unique(np.concatenate(kept))
+    span = step[-1] - step[0] + 1
+    even, growing = np.linspace(0, span, _EVEN_STRETCHES), np.geomspace(1, span, _GROWING_STRETCHES)
+    starts = np.searchsorted(step, step[0] + np.concatenate([even, growing]))
+    peaks = peak_rows((column for name, column in columns.items() if name not in CLOCKS), starts)
+    rows = np.union1d(peaks, np.flatnonzero(np.isin(step, [step[0], step[-1], *steps])))
     return {name: column[rows] for name, column in columns.items()}
 
 
@@ -82,7 +85,27 @@ def _names(runs: Sequence[Any]) -> list[str]:
 
 def _trace(run: Any) -> Trace:
     if isinstance(getattr(run, "history", None), dict):
-        return Trace(run.history, "")
+        changes = {step: stage_name(stage) for stage, step in run.stage_starts.items()}
+        columns = _merged(run.history, run.landmarks)
+        return Trace(columns, "", changes, run.reason.value, run.message)
     if not isinstance(run, str | os.PathLike):
         raise TypeError(f"a run is a result or the path of a trace, not {type(run).__name__}")
     return load(run)
+
+
+def _merged(history: Columns, landmarks: Columns) -> Columns:
+    if not landmarks:
+        return history
+    steps = np.union1d(history["step"], landmarks["step"])
+    merged = {name: np.full(len(steps), np.nan) for name in history | landmarks}
+    for table in (history, landmarks):
+        rows = np.searchsorted(steps, table["step"])
+        for name, column in table.items():
+            merged[name][rows[~np.isnan(column)]] = column[~np.isnan(column)]
+    return merged | {"step": steps, "nfev": merged["nfev"].astype(int)}
+
+
+def _timed_from_its_start(run: Trace) -> Trace:
+    """The first run of a script also pays for imports and compiling, before its step 0."""
+    seconds = np.nan_to_num(run.columns["time"])  # one of many problems has no time of its own
+    return run._replace(columns=run.columns | {"time": seconds - seconds[0]})
