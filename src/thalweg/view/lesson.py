@@ -7,6 +7,7 @@ from thalweg.view.javascript import function_source, rule_source
 from thalweg.view.page import write_page
 
 RULES = {"descent": SGD(0.1), "momentum": SGD(0.1, momentum=0.9), "adam": Adam()}
+_SCRIPTS = "runs", "typing", "questions", "progress", "charts", "render", "page"
 
 
 def surface(w1: Real, w2: Real) -> tuple[Real, Real, Real]:
@@ -18,4 +19,4 @@ def surface(w1: Real, w2: Real) -> tuple[Real, Real, Real]:
 def write_lesson(path: FilePath) -> None:
     rules = ",\n".join(f"{name}: {rule_source(rule)}" for name, rule in RULES.items())
     prelude = f"const RULES = {{\n{rules}\n}};\nconst surface = {function_source(surface, 2)};"
-    write_page(path, "lesson", "Momentum and Adam, by hand", prelude)
+    write_page(path, "lesson", "Momentum and Adam, by hand", prelude, _SCRIPTS)

@@ -10,9 +10,15 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-function seriesColour(i) {
-  const colours = themed("--series").split(",");
-  return colours[i % colours.length].trim();
+const clamped = (value, low, high) => Math.min(Math.max(value, low), high);
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const seriesColours = () => themed("--series").split(",");
+const seriesColour = (i) => seriesColours()[i % seriesColours().length].trim();
+
+function swatch(i) {
+  const made = element("span", { className: "swatch" });
+  made.style.color = seriesColour(i);
+  return made;
 }
 
 function spelled(number, digits = 4) {
@@ -21,20 +27,16 @@ function spelled(number, digits = 4) {
   const isPlain = size === 0 || (size >= 1e-4 && size < 10 ** Math.max(digits, 6));
   const text = isPlain
     ? String(Number(number.toPrecision(digits)))
-    : number.toExponential(Math.min(digits, 4) - 1).replace(/\.?0*e\+?/, "e");
+    : number.toExponential(Math.min(digits, 6) - 1).replace(/\.?0*e\+?/, "e");
   return text.replaceAll("-", "−");
 }
-
-/** Plotly reads tags in its labels. */
-const plainLabel = (text) =>
-  text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 function axis(options) {
   const line = themed("--line");
   return { gridcolor: line, linecolor: line, zeroline: false, exponentformat: "e", ...options };
 }
 
-function draw(id, data, layout) {
+function draw(id, data, layout, config = {}) {
   const look = {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
@@ -43,5 +45,5 @@ function draw(id, data, layout) {
     showlegend: false,
   };
   byId(id).style.height = `${layout.height}px`;
-  return Plotly.react(id, data, { ...look, ...layout }, { displayModeBar: false, responsive: true });
+  return Plotly.react(id, data, { ...look, ...layout }, { displayModeBar: false, responsive: true, ...config });
 }

@@ -1,0 +1,60 @@
+"""What the tests of the pages share. They open files, with no network.
+
+The browser is Chromium, or with THALWEG_TEST_BROWSER=firefox, the Firefox on PATH.
+"""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+IS_FIREFOX = os.environ.get("THALWEG_TEST_BROWSER") == "firefox"
+DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
+NASTY = "</script><b>x"
+
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+# A stock Firefox has no command to emulate these.
+_UNEMULATED = dict.fromkeys(("color_scheme", "contrast", "forced_colors", "reduced_motion"), "null")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        if IS_FIREFOX:
+            path = shutil.which("firefox") or shutil.which("firefox-esr")
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+        else:
+            yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab. An error or a request from it, or from another of its context, fails the test."""
+    options = _UNEMULATED if IS_FIREFOX else {"offline": True}
+    context, faults = browser.new_context(viewport=DESKTOP, **options), []
+    context.on("weberror", lambda fault: faults.append(fault.error))
+    context.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    context.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
+    yield context.new_page()
+    context.close()
+    assert faults == []
+
+
+def leave_and_come_back(page, folder):
+    (elsewhere := folder / "elsewhere.html").write_text("<!doctype html><p>Elsewhere")
+    page.goto(elsewhere.as_uri())
+    page.go_back()
+
+
+def numbers(text):
+    return [float(part) for part in text.replace("−", "-").strip("()").split(", ")]
+
+
+def fits_the_width(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def valley(w):
+    return (w[0] - 3) ** 2 + 4 * (w[1] + 1) ** 2, np.array([2 * (w[0] - 3), 8 * (w[1] + 1)])
