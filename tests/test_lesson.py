@@ -69,7 +69,7 @@ def test_the_lesson_from_start_to_pass_on_a_phone_by_keyboard(lesson):
     expect(lesson.locator("#puzzle")).to_be_visible()
 
     races = [("momentum", "0,1", "0.9"), ("descent", "0.1"), ("descent", "0.25"), ("adam", "1e-3")]
-    outcomes = ["44", "16", "more than 60", "more than 60"]
+    outcomes = ["44, flew through", "16", "more than 60", "more than 60"]
     for count, (settings, outcome) in enumerate(zip(races, outcomes, strict=True), 1):
         assert race(lesson, *settings) == outcome
         assert lesson.is_enabled("#hint-button") == (count >= 3)

@@ -5,10 +5,32 @@ function line(i, name, x, y, more) {
   return { x, y, name, mode: "lines+markers", line: { color, width: 2 }, marker: { size: 5 }, ...more };
 }
 
+const FARTHEST = 1e9;
 const STILL = { dragmode: false, margin: { l: 48, r: 8, t: 8, b: 42 } };
 const titled = (text, more) => axis({ title: { text, standoff: 6 }, fixedrange: true, ...more });
 
+const lastDrawn = new Map();
+
+/** Every click renders the whole page, and few of them change a chart. */
+function isUpToDate(id, runs) {
+  const key = JSON.stringify([runs, byId(id).clientWidth, themed("--ink")]);
+  const isSame = lastDrawn.get(id) === key;
+  lastDrawn.set(id, key);
+  return isSame;
+}
+
+/** Up to the first point that pixels could not count to, which is drawn nearer on the same line. */
+function drawable(points) {
+  const size = ({ w }) => Math.max(...w.map(Math.abs));
+  const far = points.findIndex((point) => size(point) > FARTHEST);
+  if (far < 0) return points;
+  const [from, to] = [points[far - 1].w, points[far].w];
+  const w = to.map((end, k) => from[k] + (end - from[k]) * (FARTHEST / size(points[far])));
+  return [...points.slice(0, far), { w }];
+}
+
 function drawPaths(id, paths) {
+  if (isUpToDate(id, paths)) return;
   const ticks = (from, to) => Array.from({ length: 61 }, (_, k) => from + ((to - from) * k) / 60);
   const [x, y] = [ticks(-0.5, 6), ticks(-2.5, 0.5)];
   const contours = {
@@ -21,7 +43,7 @@ function drawPaths(id, paths) {
   const lowest = { x: [3], y: [-1], mode: "markers", hoverinfo: "skip" };
   lowest.marker = { symbol: "x-thin", size: 9, line: { width: 2, color: themed("--ink") } };
   const lines = paths.map(({ i, name, points }) =>
-    line(i, name, ...[0, 1].map((k) => points.map(({ w }) => w[k])), {
+    line(i, name, ...[0, 1].map((k) => drawable(points).map(({ w }) => w[k])), {
       hovertemplate: "step %{pointNumber}: (%{x:.4~g}, %{y:.4~g})",
     }),
   );
@@ -36,6 +58,7 @@ function drawPaths(id, paths) {
 }
 
 function drawLosses(id, results) {
+  if (isUpToDate(id, results)) return;
   const lines = results.map(({ i, name, points }) =>
     line(i, name, [...points.keys()], points.map(({ loss }) => loss || Number.MIN_VALUE), {
       mode: "lines",
