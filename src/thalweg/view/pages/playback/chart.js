@@ -1,6 +1,6 @@
 // A chart for each quantity. Plotly draws it still; the veil and the pointer work on a layer above.
 
-const MARGIN = { l: 60, r: 8, t: 4, b: 38 };
+const MARGIN = { l: 60, r: 16, t: 4, b: 38 };
 const MOST_DOTS = 25;
 
 function makeChart(panel) {
@@ -14,7 +14,9 @@ function makeChart(panel) {
 }
 
 const charts = titles.map((_, panel) => makeChart(panel));
+/** The horizontal scale, which all charts share. */
 let across = null;
+const isInView = (time) => Math.abs(across.share(time) - 0.5) <= 0.5;
 
 function lineOf(run, panel) {
   const rows = run.knownRows[panel];
@@ -31,10 +33,9 @@ function placed(value, scale) {
 
 function curve({ run, x, y }, scale) {
   const color = seriesColour(run.index);
-  const isSparse = valuesInView({ x, y }).length <= MOST_DOTS;
+  const inView = [...x.keys()].filter((k) => isInView(x[k]));
   const isAlone = (k) => y[k] !== null && (y[k - 1] ?? y[k + 1] ?? null) === null;
-  const hasDots = isSparse ? x.length <= MOST_DOTS || zoom !== null : y.some((_, k) => isAlone(k));
-  const dots = hasDots ? x.flatMap((_, k) => ((isSparse ? isInView(x[k]) : isAlone(k)) ? k : [])) : [];
+  const dots = inView.length <= MOST_DOTS ? inView : inView.filter(isAlone);
   const drawn = y.map((value) => placed(value, scale));
   const line = { color, width: 1.7, dash: isDashed(run) ? "dash" : "solid" };
   return [
@@ -42,8 +43,6 @@ function curve({ run, x, y }, scale) {
     { meta: "dots", x: dots.map((k) => x[k]), y: dots.map((k) => drawn[k]), mode: "markers", marker: { color, size: 5 } },
   ];
 }
-
-const isInView = (time) => Math.abs(across.share(time) - 0.5) <= 0.5;
 
 /** Changes of stage and the ending. One that is off the chart stands at its edge. */
 function marks({ run, x, y }, scale, isLabelled) {
@@ -82,7 +81,7 @@ function drawChart({ panel, caption, canvas }) {
   const lines = shownRuns().map((run) => lineOf(run, panel));
   const scale = valueScale(lines, panel);
   const leaving = lines.filter((line) => valuesInView(line).some((v) => scale.share(v) > 1)).length;
-  const remark = leaving ? `${counted(leaving, "diverging run")} off the chart` : "";
+  const remark = leaving ? `${counted(leaving, "diverging run")} cut off` : "";
   caption.replaceChildren(
     element("strong", {}, isLowered(panel) ? `loss above ${spelled(DATA.floor, 9)}` : titles[panel]),
     element("span", { className: "muted" }, remark),

@@ -41,9 +41,9 @@ function swatchOf(run) {
 
 /** The names of a sweep differ at their ends, so a long one loses its middle. */
 function nameOf({ name }) {
-  const letters = [...name];
-  const parts = [letters.slice(0, -9), letters.slice(-9)].map((part) => element("span", {}, part.join("")));
-  return element("span", { className: "name" }, ...parts);
+  const [end] = /[ _/].{1,9}$/su.exec(name) ?? /.{0,9}$/su.exec(name);
+  const parts = [name.slice(0, name.length - end.length), end];
+  return element("span", { className: "name" }, ...parts.map((part) => element("span", {}, part)));
 }
 
 /** With more digits, where rounding would pass a number off as a round one. */
