@@ -122,7 +122,7 @@ def test_diverging_runs_bad_settings_and_a_fast_adam_do_not_pass(lesson):
         race(lesson, "momentum", rate, beta)
         expect(lesson.locator("#race-note")).to_contain_text("must be")
     lesson.fill("#beta", "0")
-    assert int(race(lesson, "adam", "1")) <= 8
+    assert race(lesson, "adam", "1") == "6, flew through"
     expect(lesson.locator("#race-rows tr")).to_have_count(4)
     expect(lesson.locator("#race-done")).to_contain_text("○")
     assert "NaN" not in lesson.inner_text("main")
