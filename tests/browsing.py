@@ -1,22 +1,22 @@
 """What the tests of the pages share. They open files, with no network.
 
-The browser is Chromium, or with THALWEG_TEST_BROWSER=firefox, the Firefox on PATH.
+The browser is Chromium, or with THALWEG_TEST_BROWSER=firefox, the Firefox on PATH. That takes
+Playwright 1.58, since 1.66 sends a command that Firefox 153 lacks.
 """
 
 import os
 import shutil
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 IS_FIREFOX = os.environ.get("THALWEG_TEST_BROWSER") == "firefox"
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 NASTY = "</script><b>x"
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-# A stock Firefox has no command to emulate these.
-_UNEMULATED = dict.fromkeys(("color_scheme", "contrast", "forced_colors", "reduced_motion"), "null")
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +29,10 @@ def browser():
             yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
 
 
-@pytest.fixture
-def page(browser):
-    """A tab. An error or a request from it, or from another of its context, fails the test."""
-    options = _UNEMULATED if IS_FIREFOX else {"offline": True}
+@contextmanager
+def new_tab(browser):
+    """An error or a request from it, or from another of its context, fails the test."""
+    options = {} if IS_FIREFOX else {"offline": True}
     context, faults = browser.new_context(viewport=DESKTOP, **options), []
     context.on("weberror", lambda fault: faults.append(fault.error))
     context.on("console", lambda message: message.type == "error" and faults.append(message.text))
@@ -42,10 +42,18 @@ def page(browser):
     assert faults == []
 
 
+@pytest.fixture
+def page(browser):
+    with new_tab(browser) as tab:
+        yield tab
+
+
 def leave_and_come_back(page, folder):
     (elsewhere := folder / "elsewhere.html").write_text("<!doctype html><p>Elsewhere")
     page.goto(elsewhere.as_uri())
-    page.go_back()
+    page.evaluate("setTimeout(() => history.back())")  # a page from the cache fires no "load"
+    expect(page.locator("main")).to_be_visible(timeout=30_000)
+    page.wait_for_function("document.readyState === 'complete'")
 
 
 def numbers(text):

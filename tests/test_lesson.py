@@ -25,6 +25,22 @@ def lesson(page, lesson_file):
     return page
 
 
+@pytest.fixture(scope="module")
+def shared_tab(browser, lesson_file):
+    """Loading takes longer than most tests do."""
+    with browsing.new_tab(browser) as tab:
+        tab.goto(lesson_file.as_uri())
+        yield tab
+
+
+@pytest.fixture
+def begun(shared_tab):
+    enter(shared_tab, "#guess", "9")
+    yield shared_tab
+    shared_tab.once("dialog", lambda dialog: dialog.accept())
+    shared_tab.click("#restart")
+
+
 def enter(page, selector, text):
     page.fill(selector, text)
     page.press(selector, "Enter")
@@ -97,52 +113,44 @@ def test_the_lesson_from_start_to_pass_on_a_phone_by_keyboard(lesson):
     expect(lesson.locator("#rest")).to_be_hidden()
 
 
-def test_wrong_answers_are_refused_and_counted(lesson):
-    enter(lesson, "#guess", "44")
-    assert race(lesson, "momentum", "0.13", "0.3") == "6"
+def test_wrong_answers_are_refused_and_counted(begun):
+    assert race(begun, "momentum", "0.13", "0.3") == "6"
     for attempt, wrong in enumerate(("5.8", "-5.8002", "0"), 1):
-        enter(lesson, "#answer-0", wrong)
-        expect(lesson.locator("#feedback-0")).to_contain_text(f"Not yet, after {attempt} attempt")
+        enter(begun, "#answer-0", wrong)
+        expect(begun.locator("#feedback-0")).to_contain_text(f"Not yet, after {attempt} attempt")
     for nonsense in ("-5.8.0", "0x10", "-5,8,", "Infinity"):
-        enter(lesson, "#answer-0", nonsense)
-        expect(lesson.locator("#feedback-0")).to_contain_text("not a number")
-    enter(lesson, "#answer-0", "-5.8001")
-    expect(lesson.locator("#feedback-0")).to_have_text("Right, in 4 attempts.")
+        enter(begun, "#answer-0", nonsense)
+        expect(begun.locator("#feedback-0")).to_contain_text("not a number")
+    enter(begun, "#answer-0", "-5.8001")
+    expect(begun.locator("#feedback-0")).to_have_text("Right, in 4 attempts.")
     for wrong in ("-0.001", "0.0005", "-0.00050002"):
-        enter(lesson, "#answer-5", wrong)
-        expect(lesson.locator("#feedback-5")).to_contain_text("Not yet")
-    expect(lesson.locator("#outcome")).to_have_text("To pass")
+        enter(begun, "#answer-5", wrong)
+        expect(begun.locator("#feedback-5")).to_contain_text("Not yet")
+    expect(begun.locator("#outcome")).to_have_text("To pass")
 
 
-def test_diverging_runs_bad_settings_and_a_fast_adam_do_not_pass(lesson):
-    enter(lesson, "#guess", "9")
+def test_diverging_runs_bad_settings_and_a_fast_adam_do_not_pass(begun):
     for rate in ("0.3", "1e6", "1e300"):
-        assert race(lesson, "descent", rate) == "diverged"
+        assert race(begun, "descent", rate) == "diverged"
     for rate, beta in (("-1", "0.5"), ("", "0.5"), ("0.1", "1")):
-        race(lesson, "momentum", rate, beta)
-        expect(lesson.locator("#race-note")).to_contain_text("must be")
-    lesson.fill("#beta", "0")
-    assert race(lesson, "adam", "1") == "6, flew through"
-    expect(lesson.locator("#race-rows tr")).to_have_count(4)
-    expect(lesson.locator("#race-done")).to_contain_text("○")
-    assert "NaN" not in lesson.inner_text("main")
+        race(begun, "momentum", rate, beta)
+        expect(begun.locator("#race-note")).to_contain_text("must be")
+    begun.fill("#beta", "0")
+    assert race(begun, "adam", "1") == "6, flew through"
+    expect(begun.locator("#race-rows tr")).to_have_count(4)
+    expect(begun.locator("#race-done")).to_contain_text("○")
+    assert "NaN" not in begun.inner_text("main")
 
 
-def test_the_lessons_numbers_are_pythons(lesson):
+def test_the_lessons_numbers_are_pythons(begun):
     for choice, rule in (
         ({"rule": "descent", "rate": 0.2}, tw.SGD(0.2)),
         ({"rule": "momentum", "rate": 0.13, "beta": 0.3}, tw.SGD(0.13, 0.3)),
         ({"rule": "adam", "rate": 0.3, "beta": 0.8, "beta2": 0.99}, tw.Adam(0.3, (0.8, 0.99))),
     ):
-        path = lesson.evaluate("choice => run(choice, 60).map(point => point.w)", choice)
+        path = begun.evaluate("choice => run(choice, 60).map(point => point.w)", choice)
         (expected,) = tw.view.step_table(valley, [0, 0], rule, 60, jac=True).columns
         np.testing.assert_allclose(path, expected["x"], rtol=1e-13, atol=0)
-
-
-@pytest.fixture
-def begun(lesson):
-    enter(lesson, "#guess", "9")
-    return lesson
 
 
 def test_an_older_tab_loses_none_of_a_newer_ones_work(page, lesson_file):
@@ -203,22 +211,23 @@ def test_the_first_wrong_answer_gets_a_pointer_to_its_mistake(begun):
     expect(begun.locator("#feedback-0")).to_contain_text("Find g₁")
 
 
-def test_the_form_agrees_with_the_run_after_back_and_is_reset_by_a_new_start(begun, tmp_path):
-    begun.select_option("#rule", "adam")
-    leave_and_come_back(begun, tmp_path)
-    rule = begun.input_value("#rule")
-    assert begun.is_visible("#beta2") == (rule == "adam")
-    begun.click("#race")
-    expect(begun.locator("#race-note")).to_contain_text(rule.title())
-    expect(begun.locator("#race-note")).not_to_contain_text("diverged")
+def test_the_form_agrees_with_the_run_after_back_and_is_reset_by_a_new_start(lesson, tmp_path):
+    enter(lesson, "#guess", "9")
+    lesson.select_option("#rule", "adam")
+    leave_and_come_back(lesson, tmp_path)
+    rule = lesson.input_value("#rule")
+    assert lesson.is_visible("#beta2") == (rule == "adam")
+    lesson.click("#race")
+    expect(lesson.locator("#race-note")).to_contain_text(rule.title())
+    expect(lesson.locator("#race-note")).not_to_contain_text("diverged")
 
-    race(begun, "adam", "7", "0.5")
-    begun.once("dialog", lambda dialog: dialog.accept())
-    begun.click("#restart")
-    enter(begun, "#guess", "9")
-    values = [begun.input_value(f"#{name}") for name in ("rule", "rate", "beta")]
+    race(lesson, "adam", "7", "0.5")
+    lesson.once("dialog", lambda dialog: dialog.accept())
+    lesson.click("#restart")
+    enter(lesson, "#guess", "9")
+    values = [lesson.input_value(f"#{name}") for name in ("rule", "rate", "beta")]
     assert values == ["momentum", "0.1", "0.9"]
-    expect(begun.locator("#beta2")).to_be_hidden()
+    expect(lesson.locator("#beta2")).to_be_hidden()
 
 
 def test_a_run_that_flies_through_counts_and_is_drawn_whole(begun):

@@ -186,24 +186,24 @@ def test_twelve_runs_have_one_sorted_table_beside_the_charts_and_twelve_colours(
     assert sweep.locator("#chart-0").bounding_box()["y"] < PHONE["height"] - 150
 
 
-@pytest.mark.parametrize("is_traced", [False, True])
-def test_endings_and_stages_are_shown(show, tmp_path, is_traced):
-    paths = {name: tmp_path / name if is_traced else None for name in ("broken", "staged")}
-    broken = fit(
-        tw.SGD(0.1),
-        lambda w: (valley(w)[0] if w[0] < 2 else np.nan, valley(w)[1]),
-        trace=paths["broken"],
-    )
-    staged = fit([tw.Stage(tw.Adam(0.1), 7), tw.LBFGS()], trace=paths["staged"])
-    page = show(paths if is_traced else {"broken": broken, "staged": staged})
-    expect(row_of(page, "broken")).to_contain_text("✕ not finite")
-    expect(row_of(page, "staged")).to_contain_text("converged")
-    expect(page.get_by_text(broken.message)).to_be_visible()
-    expect(page.get_by_text("From step 7, stage 2")).to_be_visible()
-    assert [(marks["x"], marks["marker"]["symbol"]) for marks in drawn(page, "marks")] == [
-        ([broken.nit], ["x"]),
-        ([7, staged.nit], ["diamond-open", "circle"]),
-    ]
+def test_endings_and_stages_are_shown_for_results_and_traces(show, tmp_path):
+    def undefined_past_2(w):
+        return valley(w) if w[0] < 2 else (np.nan, w)
+
+    broken = fit(tw.SGD(0.1), undefined_past_2, trace=tmp_path / "broken")
+    staged = fit([tw.Stage(tw.Adam(0.1), 7), tw.LBFGS()], trace=tmp_path / "staged")
+    page = show([broken, staged, tmp_path / "broken", tmp_path / "staged"])
+    for names, ending in (
+        (("run 1", "broken"), "✕ not finite"),
+        (("run 2", "staged"), "converged"),
+    ):
+        for name in names:
+            expect(row_of(page, name)).to_contain_text(ending)
+    page.click("summary")
+    for story in (broken.message, "From step 7, stage 2"):
+        expect(page.get_by_text(story).filter(visible=True)).to_have_count(2)
+    expected = [([broken.nit], ["x"]), ([7, staged.nit], ["diamond-open", "circle"])]
+    assert [(each["x"], each["marker"]["symbol"]) for each in drawn(page, "marks")] == expected * 2
     expect(page.locator("#chart-0")).to_contain_text("stage 2")
 
 
@@ -268,8 +268,7 @@ def test_a_long_trace_is_thinned_and_its_spike_is_one_step_wide(show, tmp_path):
     expect(page.locator("#thinned")).to_be_visible()
 
 
-@pytest.mark.parametrize("is_traced", [False, True])
-def test_a_value_is_shown_as_what_it_is(show, tmp_path, is_traced):
+def test_a_value_is_shown_as_what_it_is(show, tmp_path):
     values, path = {2: 0.99965, 3: 0.9999996, 10: np.nan, 11: 0.5}, tmp_path / "run"
 
     def record(run):
@@ -277,11 +276,11 @@ def test_a_value_is_shown_as_what_it_is(show, tmp_path, is_traced):
             run.record(accuracy=values[run.step])
 
     result = fit(tw.SGD(0.01), callback=record, trace=path)
-    page = show({"run": path if is_traced else result})
+    page = show({"trace": path, "result": result})
     expected = {1: "–", 2: "0.99965", 3: "0.9999996", 10: "not finite", 150: "0.5\nat step 11"}
     for step, text in expected.items():
         page.fill("#slider", str(step))
-        assert readout(page, "run")["chosen"] == text
+        assert readout(page, "trace")["chosen"] == readout(page, "result")["chosen"] == text
     assert drawn(page, panel=3)[0]["y"] == [0.99965, 0.9999996, None, 0.5]
 
 
