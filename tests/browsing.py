@@ -49,6 +49,8 @@ def page(browser):
 
 
 def leave_and_come_back(page, folder):
+    if IS_FIREFOX:
+        pytest.skip("in Firefox, Playwright never sees Back finish")
     (elsewhere := folder / "elsewhere.html").write_text("<!doctype html><p>Elsewhere")
     page.goto(elsewhere.as_uri())
     page.evaluate("setTimeout(() => history.back())")  # a page from the cache fires no "load"

@@ -322,7 +322,10 @@ def test_arrow_keys_work_anywhere_and_a_zoom_outlasts_a_tick(sweep):
     for panel in range(3):
         expect(sweep.locator(f"#chart-{panel} .xtitle")).to_have_text("steps")
         assert sweep.locator(f"#chart-{panel} .xtick").count() > 1
-    sweep.dblclick(".area >> nth=0")
+    if browsing.IS_FIREFOX:  # where Playwright sends no double click
+        sweep.click("#zoom-out")
+    else:
+        sweep.dblclick(".area >> nth=0")
     assert limits(sweep, "x")[1] > 200
 
 
