@@ -6,13 +6,13 @@ import operations
 import pytest
 
 import thalweg as tw
-from thalweg.rules import RULES
+from thalweg.rules import ELEMENTWISE
 from thalweg.view.javascript import rule_source
 
 browser, page = browsing.browser, browsing.page
 
 
-@pytest.mark.parametrize("kind", RULES)
+@pytest.mark.parametrize("kind", ELEMENTWISE)
 def test_every_rule_runs_as_javascript(kind, page):
     rule, gradients = kind(0.1, weight_decay=0.1), np.random.default_rng(0).normal(size=9).tolist()
     optimizer = tw.Optimizer(x := np.ones(()), rule)

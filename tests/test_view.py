@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import thalweg as tw
 from thalweg.charts.runs import thinned
 from thalweg.cli import main
-from thalweg.rules import RULES
+from thalweg.rules import ELEMENTWISE
 
 mpl.use("agg")
 
@@ -118,7 +118,7 @@ def test_adams_intermediates_give_its_update():
     np.testing.assert_allclose(table["update"], -table["lr"][:, None] * table["signal/noise"])
 
 
-@pytest.mark.parametrize("kind", RULES)
+@pytest.mark.parametrize("kind", ELEMENTWISE)
 def test_every_rules_table_follows_minimize(kind):
     (table,) = tw.view.step_table(valley, [0, 0], kind(0.01), 6).columns
     assert table.keys() >= kind().initial_state().keys()

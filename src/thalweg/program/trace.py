@@ -105,7 +105,8 @@ class Tracer:
 
     def block_max(self, x: Real) -> Symbol:
         """Over an element's block, of numbers that are not negative; or NaN if any is."""
-        return self.apply("block_max", x)
+        x = self.lift(x)
+        return self.apply("block_max", x) if x.varying else x
 
     def whole(self, function: Callable[..., Any], *operands: Operand) -> Symbol:
         self._functions.append(function)
