@@ -20,6 +20,7 @@ NAMES = (
     "cutest_fits",
     "many",
     "training",
+    "successors",
     "traffic",
     "jitted",
     "tracing",

@@ -9,4 +9,5 @@ NAMES = (
     "bias",
     "extensions",
     "regret",
+    "successors",
 )

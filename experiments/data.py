@@ -59,6 +59,18 @@ def imdb(folder: Path | None) -> Data:
     return Data(bag.fit_transform(texts), np.array(y), bag.transform(test_texts), np.array(test_y))
 
 
+def imdb_characters(folder: Path | None) -> Data:
+    """The text of each split as one run of ASCII codes. It has no labels."""
+    texts = {"train": [], "test": []}
+    for review in _reviews(folder):
+        texts[review["split"]].append(review["text"].replace("<br />", " "))
+    train, test = (
+        np.frombuffer(bytearray("\n".join(sorted(own)), "ascii", "replace"), np.uint8)
+        for own in texts.values()
+    )
+    return Data(train, np.empty(0), test, np.empty(0))
+
+
 def cifar10(folder: Path | None) -> Data:
     """Images as rows of bytes: 32 lines of 32 pixels of 3 colours."""
     if folder and (folder / "cifar10_jpeg.npz").exists():

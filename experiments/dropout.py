@@ -12,23 +12,31 @@ import thalweg.torch as optim
 from experiments import data
 from experiments.methods import METHODS
 from experiments.networks import device_of, fit, tensors
-from experiments.runner import table
+from experiments.runner import BATCH, table
 
 GUESSES = {"Adam": 1e-3, "AdaGrad": 0.01, "RMSProp": 3e-4, "Nesterov": 0.1, "AdaDelta": 1}
 
 
 class Classifier:
+    batch = BATCH
+
     def __init__(self, lab, seed):
         torch.manual_seed(seed)
         self.x, self.y, self.test_x, self.test_y = tensors(lab)
+        self.rows = len(self.y)
+        width = lab.pick(20, 1000, 1000)
         self.net = nn.Sequential(
-            *(nn.Dropout(0.2), nn.Linear(784, 1000), nn.ReLU()),
-            *(nn.Dropout(0.5), nn.Linear(1000, 1000), nn.ReLU()),
-            *(nn.Dropout(0.5), nn.Linear(1000, 10)),
+            *(nn.Dropout(0.2), nn.Linear(784, width), nn.ReLU()),
+            *(nn.Dropout(0.5), nn.Linear(width, width), nn.ReLU()),
+            *(nn.Dropout(0.5), nn.Linear(width, 10)),
         ).to(device_of(lab))
 
     def loss(self, rows):
         return cross_entropy(self.net.train()(self.x[rows]), self.y[rows])
+
+    @torch.no_grad()
+    def held_out(self):
+        return cross_entropy(self.net.eval()(self.test_x), self.test_y).item()
 
     @torch.no_grad()
     def accuracy(self):

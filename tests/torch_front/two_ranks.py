@@ -136,6 +136,38 @@ def resumed(job):
         return torch.cat([iterate, job.weights()])
 
 
+def successors(job):
+    """Each goes through a checkpoint, with a new model."""
+    found = []
+    for name in ("Muon", "SOAP", "Adafactor", "ScheduleFreeAdamW"):
+        settings = {"precondition_frequency": 2, "eps": 1e-3} if name == "SOAP" else {}
+        found.append(restarted(job, getattr(optim, name), **settings))
+    return torch.cat(found)
+
+
+def in_8_bits(job):
+    """Blocks follow the shards, so the rounding differs from one process's."""
+    broken, unbroken = (restarted(job, optim.AdamW, stops, state_dtype="int8") for stops in (1, 0))
+    assert torch.equal(broken, unbroken)
+    torch.testing.assert_close(broken, exact := restarted(job, optim.AdamW), atol=0.01, rtol=0)
+    return exact
+
+
+def restarted(first, kind, stops=1, **settings):
+    job = Job(first.kind)
+    optimizer = kind(job.params, lr=0.01, **settings)
+    for step in range(6):
+        if step == 3 and stops and job.kind != "alone":
+            place = first.folder / f"{kind.__name__} {len(settings)} of {job.kind}"
+            checkpoint.save(job.state(optimizer), checkpoint_id=place)
+            job = Job(job.kind)
+            optimizer = kind(job.params, lr=0.01, **settings)
+            checkpoint.load(saved := job.state(optimizer), checkpoint_id=place)
+            set_state_dict(job.model, optimizer, **saved)
+        optimizer.step(job.closure)
+    return job.weights()
+
+
 def lbfgs(job, bounds=None):
     saved = None
     for _ in range(3):
@@ -176,6 +208,8 @@ SCENARIOS = {
     one_bad_element: ["ddp", "zero", "fsdp"],
     bad_element_and_clipping_by_triton: ["zero", "fsdp", "partly sharded"],
     resumed: ["ddp", "zero", "fsdp"],
+    successors: ["ddp", "fsdp"],
+    in_8_bits: ["ddp", "fsdp"],
     lbfgs: ["ddp", "by hand", "fsdp", "partly sharded"],
     lbfgs_in_a_box: ["ddp", "fsdp"],
     minimized: ["ddp", "by hand", "fsdp"],

@@ -1,0 +1,56 @@
+"""A step of Adam's successors, and one with 8-bit state, beside the fastest of torch's."""
+
+import time
+
+import torch
+from torchao.optim import AdamW8bit
+
+import thalweg.torch as optim
+from benchmarks.shapes import SHAPES, gpt2
+from benchmarks.timing import duration, row, table
+from benchmarks.training import against, dense, parameters, stepper
+
+MODELS = {
+    "GPT-2, two of its layers": gpt2(layers=2)[2:],
+    "A transformer of width 64": gpt2(64, 4)[2:],
+    "500 × 4,096": SHAPES["500 × 4,096"],
+}
+
+
+def torchs_pair(params):
+    matrices, rest = ([p for p in params if (p.ndim == 2) == own] for own in (True, False))
+    pair = [torch.optim.Muon(matrices, 1e-4)]
+    pair += [torch.optim.AdamW(rest, 1e-4, fused=True)] if rest else []
+    return lambda: [optimizer.step() for optimizer in pair]
+
+
+def least_seconds(shapes, *makers):
+    """These steps are long enough that it does not matter what ran before them."""
+    params = parameters(shapes)
+    for param in params:
+        param.grad = torch.randn_like(param)
+    steps, times = [make(params) for make in makers], []
+    for _ in range(6):
+        marks = [time.perf_counter()]
+        for step in steps:
+            step()
+            marks.append(time.perf_counter())
+        times.append(torch.tensor(marks, dtype=torch.float64).diff())
+    return torch.stack(times).amin(0).tolist()
+
+
+def main():
+    table("A step on whole matrices", "Work", "torch", "Thalweg")
+    peers = {"Muon": torchs_pair, "Adafactor": stepper(torch.optim, "Adafactor")}
+    for name, peer in peers.items():
+        for label, shapes in MODELS.items():
+            theirs, ours = least_seconds(shapes, peer, stepper(optim, name))
+            row(f"{name}: {label}", duration(theirs), against(ours, theirs))
+    table("AdamW with 8-bit state, on 3e7 values", "Peer", "Its step", "Thalweg")
+    peers = {
+        "torch, fused": stepper(torch.optim, "AdamW", fused=True),
+        "torchao's AdamW8bit": lambda params: AdamW8bit(params, 1e-4).step,
+    }
+    ours, *times = dense("3e7", stepper(optim, "AdamW", state_dtype="int8"), *peers.values())
+    for name, theirs in zip(peers, times, strict=True):
+        row(name, duration(theirs), against(ours, theirs))
