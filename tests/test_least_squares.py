@@ -119,14 +119,14 @@ def test_a_start_on_a_ridge_is_left():
     assert_allclose(abs(result.x), [1, 2])
 
 
-def test_a_jump_is_not_taken_for_noise():
+def test_a_start_on_the_edge_of_a_jump():
     def helix(x):
         turn = np.arctan2(x[1], x[0]) / (2 * np.pi)
         return [10 * (x[2] - 10 * turn), 10 * (np.hypot(x[0], x[1]) - 1), x[2]]
 
     result = tw.least_squares(helix, [-1.0, 0.0, 0.0])
-    assert result.fun < 25
-    assert not result.success or result.fun < 1e-20
+    assert result.success
+    assert result.fun < 1e-20
 
 
 def test_a_wrong_jacobian_is_no_false_success():

@@ -270,10 +270,12 @@ def test_ctrl_c_stops_a_compiled_loop(compiled, tmp_path):
     data = np.broadcast_to(Y[0], (10**7, AT.size)), np.zeros(10**7, int)
     tw.least_squares_many(compiled, START, (Y[:2], data[1][:2]), (AT,))
     timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     timer.start()
     with pytest.raises(KeyboardInterrupt):
         tw.least_squares_many(compiled, START, data, (AT,), errors=None)
     timer.join()
+    signal.signal(signal.SIGINT, before)
     assert not [each for each in threading.enumerate() if each.name.startswith("thalweg")]
 
 

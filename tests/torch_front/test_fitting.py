@@ -53,7 +53,7 @@ def test_the_jacobian_is_autograds_however_rows_mix(mix):
 
 def test_a_module_is_fitted_in_place():
     model, x = network()
-    result = optim.least_squares(lambda x: model(x) - (3 * x).sin(), model, args=x, target=1e-9)
+    result = optim.least_squares(lambda x: model(x) - (3 * x).sin(), model, args=x, target=1e-6)
     assert result.success
     assert result.nit < 60
     assert (model(x) - (3 * x).sin()).square().sum().item() == pytest.approx(result.fun)

@@ -52,7 +52,7 @@ def settle(function, start, calls=100, **settings):
     optimizer = optim.LBFGS([x], **settings)
     for _ in range(calls):
         optimizer.step(closure_of(function, optimizer))
-        if optimizer.reason != "max_steps":
+        if optimizer.reason not in ("max_steps", "max_evals"):
             break
     return x.detach(), optimizer
 

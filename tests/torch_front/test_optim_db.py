@@ -77,11 +77,16 @@ def test_configuration(info, kwargs, dtype):
         def closure():
             optimizer.zero_grad()
             loss = ((x - 2).abs() ** 2 * torch.arange(1, 5)).sum()
+            loss = -loss if kwargs.get("maximize") else loss
             loss.backward()
             return loss
 
+        before, rate = x.detach().clone(), float(kwargs.get("lr", 1))
         optimizer.step(closure)
-        assert_close(x.detach(), torch.full_like(x, 2), 1e-5)
+        if rate < 1:
+            assert 0 < 1 - (x - 2).norm() / (before - 2).norm() < 30 * rate
+        else:
+            assert_close(x.detach(), torch.full_like(x, 2), 1e-5)
         return
     dtype = dtype if info.supports_complex else torch.float64
     plain = {k: v for k, v in kwargs.items() if k not in ("foreach", "fused", "capturable")}
@@ -123,6 +128,7 @@ def test_error(info, case):
     if setting := re.match(r"Invalid (\w+) (?:value|parameter at index (\d)): (.*)", pattern):
         name = rf"betas\[{setting[2]}\]" if setting[2] else setting[1]
         pattern = f"{name} must be .* not {setting[3]}"
+    pattern = re.sub("Invalid (learning rate|step size values): .*nan.*", "not nan", pattern)
     pattern = pattern.replace("SparseAdam requires dense parameter tensors", "must be dense")
     with pytest.raises(case.error_type, match=pattern):
         ours(info)(params, **given.kwargs)

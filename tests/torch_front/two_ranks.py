@@ -137,10 +137,10 @@ def resumed(job):
 
 
 def successors(job):
-    """Each goes through a checkpoint, with a new model."""
+    """Each goes through a checkpoint. Rounding would choose SOAP's axes on the longer side."""
     found = []
     for name in ("Muon", "SOAP", "Adafactor", "ScheduleFreeAdamW"):
-        settings = {"precondition_frequency": 2, "eps": 1e-3} if name == "SOAP" else {}
+        settings = {"precondition_frequency": 2, "max_precond_dim": 3} if name == "SOAP" else {}
         found.append(restarted(job, getattr(optim, name), **settings))
     return torch.cat(found)
 

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +23,6 @@ from thalweg.quasi_newton import LBFGS
 from thalweg.record.checkpoint import Checkpoint
 from thalweg.settings import one_of
 from thalweg.storage.file import FilePath
-
-if TYPE_CHECKING:
-    from thalweg.many.lockstep import Member
 
 
 def minimize_many(
@@ -106,7 +103,7 @@ def minimizing(
     max_time: float | None = None,
     target: float | None = None,
 ) -> Task:
-    def run(member: Member, start: Any, **given: Any) -> Result:
+    def run(member: Any, start: Any, **given: Any) -> Result:
         return solve(member, start, method, member, **given, **options)
 
     limits = checked_limits(gtol, max_steps, max_evals, max_time, target)
@@ -124,7 +121,7 @@ def fitting(
     max_time: float | None = None,
     target: float | None = None,
 ) -> Task:
-    def run(member: Member, start: Any, **given: Any) -> Result:
+    def run(member: Any, start: Any, **given: Any) -> Result:
         return fit(member, start, member, loss, f_scale, None, **given, **options)[0]
 
     limits = checked_limits(gtol, max_steps, max_evals, max_time, target)

@@ -93,17 +93,23 @@ def _answer_all(pool: Any, fun: Any, jac: Any, point: Any, data: Any, args: Any)
 
 
 @numba.njit(nogil=True)
+def _try_to_answer(pool: Any, fun: Any, jac: Any, point: Any, data: Any, args: Any) -> bool:
+    """Apart, since Numba misses a `try` that opens the body of a loop."""
+    try:
+        return _answer_all(pool, fun, jac, point, data, args)
+    except Exception:
+        return False
+
+
+@numba.njit(nogil=True)
 def _drive(
     address: int, turn: int, stop: int, fun: Any, jac: Any, like: Any, data: Any, args: Any
 ) -> None:
     pool = _pool(address)
     point = np.empty(pool.size, like.dtype)
     while not atomic_read(stop) and ask(turn, address):
-        try:
-            is_sound = _answer_all(pool, fun, jac, point, data, args)
-        except Exception:
-            is_sound = False
-        if not is_sound:  # a run of its own then meets the error, in Python
+        # After a failure, a run of its own meets the error, in Python.
+        if not _try_to_answer(pool, fun, jac, point, data, args):
             slot = _slot(pool.slots)
             array(pool.table + 8 * pool.width * words(pool.places)[slot.problem], 1)[ENDING] = (
                 REFERRED

@@ -123,9 +123,14 @@ def _sized(site: Site, line: Line, step: float) -> _Fitting:
     too_short, too_long, best, best_misfit = 0.0, math.inf, None, math.inf
     room, lowest = list(line.room), (site.value, 0.0)
     longest = min(line.longest, max(step, line.least) * 1e17)
+    fit = None
     for _ in range(_ATTEMPTS):
         step = min(max(step, line.least), max(room) / 2, longest)
-        fit = yield from _fit(site, line, step, room)
+        wider, fit = fit, (yield from _fit(site, line, step, room))
+        if wider and fit and 2 * too_long <= min(room) and _is_at_a_cliff(site, wider, fit):
+            room[fit.slope * fit.step > 0], step, too_long, best = 0, too_long, math.inf, None
+            lowest, best_misfit = min(lowest, wider.lowest), math.inf
+            fit = yield from _fit(site, line, step, room)
         if fit is None:
             too_long, wanted = step, step / 100
         else:
@@ -160,6 +165,14 @@ def _sized(site: Site, line: Line, step: float) -> _Fitting:
         seen = zip((yield further), further, strict=True)
         lowest = min(lowest, *((value, t) for (value, _), t in seen))
     return best and best._replace(lowest=lowest)
+
+
+def _is_at_a_cliff(site: Site, wider: Parabola, fit: Parabola) -> bool:
+    """One side rises as far at a much shorter step. Narrowing on would only hide the other."""
+    if site.jac is not None or not abs(fit.step) < abs(wider.step) / 30:
+        return False
+    is_one_sided = abs(fit.bend - 2 * abs(fit.slope)) < 1e-3 * fit.bend
+    return is_one_sided and fit.bend > wider.bend / 2 and fit.bend > _LATITUDE * site.energy
 
 
 def _fit(site: Site, line: Line, step: float, room: list[float]) -> _Fitting:

@@ -12,8 +12,7 @@ from thalweg.backends.torch.internals import foreach
 PIECE = 1 << 24
 """Elements: enough to hide the launches on a GPU, and few enough to need little memory."""
 _PERIOD = 1 << 10
-"""Of the noise along a tensor. Each element's own is independent from step to step."""
-_GOLDEN = 40503  # of 2¹⁶, so that the noise of any stretch of elements is spread evenly
+"""Of the noise along a tensor. Within it any two elements are about independent, as steps are."""
 _EXPONENT, _QUIET_NAN, _LEAST_NORMAL_FLOAT16 = 0x7F800000, 0x7FC00000, 2.0**-14
 
 
@@ -49,9 +48,9 @@ class Widened:
         """Copy the views back, and spoil them. Rounding to half precision is stochastic."""
         flat, dtype = self._flat, self._tensors[0].dtype
         if dtype.itemsize == 2:
-            offset = random.Random(step << 8 | column).getrandbits(16)
+            slope, offset = random.Random(step << 8 | column).choices(range(1 << 16), k=2)
             places = torch.arange(_PERIOD, dtype=torch.int32, device=flat.device)
-            noise, rows = (places * _GOLDEN + offset) & 0xFFFF, flat.float().view(-1, _PERIOD)
+            noise, rows = (places * slope + offset) & 0xFFFF, flat.float().view(-1, _PERIOD)
             flat = (_to_bfloat16 if dtype is torch.bfloat16 else _to_float16)(rows, noise).view(-1)
         foreach("copy_")(self._tensors, self.views if flat is self._flat else self._views(flat))
 
