@@ -10,6 +10,7 @@ import thalweg.torch as optim
 from experiments import data
 from experiments.dropout import Classifier, now
 from experiments.language import Characters, Tuning
+from experiments.peers import QuickMuon
 from experiments.runner import table
 
 SETTINGS = {"betas": (0.9, 0.95), "weight_decay": 0.1}
@@ -21,7 +22,7 @@ WARMUP = 30
 def torchs_pair(net, rate):
     hidden, rest = (group["params"] for group in optim.Muon(net).param_groups)
     return [
-        torch.optim.Muon(hidden, rate, adjust_lr_fn="match_rms_adamw"),
+        QuickMuon(hidden, rate, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(rest, rate, fused=True, **SETTINGS),
     ]
 

@@ -21,8 +21,6 @@ from thalweg.rules.whole import Whole
 
 _XP = SimpleNamespace(
     where=np.where,
-    sqrt=np.sqrt,
-    floor=np.floor,
     block_max=lambda x: x.max(-1, keepdims=True),
     bits=lambda x: np.asarray(x, np.float32).view(np.int32),
     real=lambda word: word.view(np.float32),

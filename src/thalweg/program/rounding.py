@@ -12,7 +12,7 @@ from thalweg.ops import Real
 HALVES = {"bfloat16": 16, "float16": 13}
 """The bits of a float32's significand that each type lacks."""
 
-_GOLDEN, _ONE = 0x9E3779B1, 0x3F800000
+_GOLDEN = 0x9E3779B1
 _LEAST_NORMAL_FLOAT16 = 2.0**-14
 
 
@@ -36,8 +36,8 @@ def rounded(xp: Any, x: Real, dtype: str, position: Real, step: Real, column: in
 
 
 def uniform(xp: Any, position: Real, step: Real, column: int) -> Real:
-    """The same noise, in [0, 1)."""
-    return xp.real((_noise(xp, position, step, column) & 0xFFFF) * 128 + _ONE) - 1
+    """The same noise, as a word below 2¹⁶."""
+    return _noise(xp, position, step, column) & 0xFFFF
 
 
 def _noise(xp: Any, position: Real, step: Real, column: int) -> Real:

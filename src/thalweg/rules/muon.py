@@ -85,7 +85,7 @@ class Muon(Rule):
         is_long = self.ns_dtype is None and max(rows, columns) >= 2 * min(rows, columns)
         pairs = self.ns_steps // 2 * is_long
         for turn in range(self.ns_steps - pairs):
-            r = x @ x.mT
+            r = w.gram(x)
             p, weight = w.add_product(b, r, c, r, r), a
             if turn < pairs:
                 r = w.add_product(a, r, 1, p, r)

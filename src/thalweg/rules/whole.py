@@ -34,6 +34,9 @@ class Whole:
         """weight · x + factor · a b."""
         return weight * x + factor * (a @ b)
 
+    def gram(self, x: Real) -> Real:
+        return x @ x.mT
+
     def taken(self, x: Real, order: Real, axis: int) -> Real:
         """With each parameter's entries along an axis in its own `order`."""
         others = [-1 if i == axis else 1 for i in range(1, x.ndim)]

@@ -21,8 +21,6 @@ from thalweg.rules import Rule
 
 _WORDS = SimpleNamespace(
     where=jnp.where,
-    sqrt=jnp.sqrt,
-    floor=jnp.floor,
     block_max=lambda x: x.max(-1, keepdims=True),
     bits=lambda x: lax.bitcast_convert_type(jnp.asarray(x, jnp.float32), jnp.int32),
     real=lambda word: lax.bitcast_convert_type(word, jnp.float32),

@@ -202,26 +202,26 @@ class _Loop:
             i: _convert(build, _read(build, shared, slot), self.float)
             for slot, i in enumerate(program.shared_terms())
         }
-        self.is_live: Value = None
-        """Which lanes count, in a last block that is not full."""
+        self.live: Value = None
+        """How many elements count, in a last block that is not full."""
+        width = vector_bits // _BITS[program.dtype]
         if program.has_blocks:
-            self._blocks(count, totals)
+            self._blocks(count, totals, width)
             return
         # Several vectors at a time hide the latency of sums, as long as registers last.
         terms = len(program.sums) + len(program.peaks)
         copies = 1 if terms > 6 else 2 if terms > 1 or program.stores else 4
-        width = vector_bits // _BITS[program.dtype]
         whole = build.and_(count, _I64(-width * copies))
         folded = self._span(_I64(0), whole, width, copies, None)
         self._add_to(totals, self._span(whole, count, 1, 1, folded))
 
-    def _blocks(self, count: Value, totals: Value) -> None:
-        """A vector for each block. What is left over runs on copies that are padded with zeros."""
+    def _blocks(self, count: Value, totals: Value, width: int) -> None:
+        """A block at a time. What is left over runs on copies that are padded with zeros."""
         build, program = self.build, self.program
         whole = build.and_(count, _I64(-BLOCK))
         rest = build.sub(count, whole)
         copies = [build.alloca(self._place(i, whole, BLOCK)[1]) for i in range(len(self.bases))]
-        self._add_to(totals, self._span(_I64(0), whole, BLOCK, 1, None))
+        self._add_to(totals, self._span(_I64(0), whole, width, BLOCK // width, None))
         with build.if_then(build.icmp_signed(">", rest, _I64(0))):
             places = [self._place(i, whole, BLOCK) for i in range(len(copies))]
             memcpy = build.module.declare_intrinsic("llvm.memcpy", [_POINTER, _POINTER, _I64])
@@ -231,25 +231,23 @@ class _Loop:
                 size = build.mul(_I64(1) if own.per_block else rest, _I64(_BITS[own.dtype] // 8))
                 build.call(memcpy, [target, source, size, ir.IntType(1)(0)])
 
-            copies = [build.bitcast(each, _POINTER) for each in copies]
+            copies = [build.inttoptr(build.ptrtoint(each, _I64), _POINTER) for each in copies]
             for i in (int(node.source) for node in program.nodes if node.op == "load"):
                 build.store(places[i][1](None), copies[i], align=1)
                 copy(i, copies[i], places[i][0])
-            lanes = ir.VectorType(_I32, BLOCK)(list(range(BLOCK)))
-            self.is_live = build.icmp_signed(
-                "<", lanes, self._splat(build.trunc(rest, _I32), BLOCK)
-            )
+            self.live = rest
             self.bases, self.first = copies, build.add(self.first, whole)
-            self._add_to(totals, self._span(_I64(0), _I64(BLOCK), BLOCK, 1, None))
+            self._add_to(totals, self._span(_I64(0), _I64(BLOCK), width, BLOCK // width, None))
             for i, _ in program.stores:
                 copy(i, places[i][0], copies[i])
 
-    def _live(self, value: Value) -> Value:
-        return (
-            value
-            if self.is_live is None
-            else self.build.select(self.is_live, value, value.type(None))
-        )
+    def _live(self, value: Value, at: Value) -> Value:
+        if self.live is None:
+            return value
+        build, width = self.build, value.type.count
+        left = self._splat(build.trunc(build.sub(self.live, at), _I32), width)
+        is_live = build.icmp_signed("<", left.type(list(range(width))), left)
+        return build.select(is_live, value, value.type(None))
 
     def _span(
         self, start: Value, end: Value, width: int, copies: int, so_far: list[Value] | None
@@ -273,41 +271,54 @@ class _Loop:
         if width > 1:
             self._prefetch(index, width * copies)
         # All loads come before any store: a load stalls behind a store that is 4 KiB away.
-        computed = [self._evaluate(dict(shared), at, kind) for at in places]
+        computed = self._evaluate(shared, places, kind)
         for column, i in self.program.stores:
             for at, values in zip(places, computed, strict=True):
                 pointer, stored = self._place(column, at, width)
                 value = values[i] if stored.count == width else self._pick(values[i], [0])
                 build.store(_convert(build, value, stored), pointer, align=1)
-        for phis, values in zip(running, computed, strict=True):
+        for phis, values, at in zip(running, computed, places, strict=True):
             for slot, i in enumerate((*self.program.sums, *self.program.peaks)):
                 phis[slot].add_incoming(so_far[slot] if so_far else _filled(kind, 0), before)
-                phis[slot].add_incoming(self._fold(slot, phis[slot], self._live(values[i])), body)
+                phis[slot].add_incoming(
+                    self._fold(slot, phis[slot], self._live(values[i], at)), body
+                )
         index.add_incoming(build.add(index, _I64(width * copies)), body)
         build.branch(head)
 
         build.position_at_end(after)
         return [self._fold_all(slot, [phis[slot] for phis in running]) for slot in slots]
 
-    def _evaluate(self, values: dict[int, Value], at: Value, kind: Any) -> dict[int, Value]:
+    def _evaluate(
+        self, shared: dict[int, Value], places: list[Value], kind: Any
+    ) -> list[dict[int, Value]]:
+        """Each vector runs up to the next maximum over the block, which needs them all."""
+        nodes, computed, first = self.program.nodes, [dict(shared) for _ in places], 0
+        for end in [*(i for i, node in enumerate(nodes) if node.op == "block_max"), len(nodes)]:
+            for at, values in zip(places, computed, strict=True):
+                self._run(range(first, end), values, at, kind)
+            if end < len(nodes):
+                terms = (values[nodes[end].operands[0]] for values in computed)
+                largest = self._fold_all(len(self.program.sums), [*map(self._live, terms, places)])
+                for values in computed:
+                    values[end] = self._pick(largest, [0] * kind.count)
+            first = end + 1
+        return computed
+
+    def _run(self, which: range, values: dict[int, Value], at: Value, kind: Any) -> None:
         build = self.build
-        for i, node in enumerate(self.program.nodes):
+        for i in which:
+            node = self.program.nodes[i]
             if node.op == "load":
                 pointer, stored = self._place(int(node.source), at, kind.count)
                 found = build.load(pointer, typ=stored, align=1)
                 found = found if stored.count == kind.count else self._pick(found, [0] * kind.count)
                 values[i] = _convert(build, found, kind)
-            elif node.op == "block_max":
-                largest = self._fold_all(
-                    len(self.program.sums), [self._live(values[node.operands[0]])]
-                )
-                values[i] = self._pick(largest, [0] * kind.count)
             elif node.op == "position":
                 first = self._splat(build.trunc(build.add(self.first, at), _I32), kind.count)
                 values[i] = build.add(first, first.type(list(range(kind.count))))
             elif node.varying or node.op == "constant":
                 values[i] = _compute(build, node, [values[j] for j in node.operands], kind)
-        return values
 
     def _prefetch(self, index: Value, count: int) -> None:
         """The processor's own prefetcher is slow to start on each new stretch of a column."""

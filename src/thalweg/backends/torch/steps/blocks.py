@@ -13,10 +13,8 @@ from thalweg.program.rounding import uniform
 
 _XP = SimpleNamespace(
     where=torch.where,
-    sqrt=torch.sqrt,
-    floor=torch.floor,
     block_max=lambda x: x.amax(-1, keepdim=True),
-    bits=lambda step: torch.tensor(step, dtype=torch.float32, device="cpu").view(torch.int32),
+    bits=lambda x: torch.as_tensor(x, dtype=torch.float32).view(torch.int32),
     real=lambda word: word.view(torch.float32),
 )
 
@@ -58,7 +56,7 @@ def as_run(dense: Tensor) -> Tensor:
 def decoded(codes: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
     """Laid out as the codes are."""
     rows = _in_blocks(as_run(codes)).to(dtype)
-    flat: Tensor = encoding.decoded(_XP, rows, scales[: len(rows), None]).view(-1)
+    flat: Tensor = encoding.decoded(_XP, rows, scales[: len(rows), None]).to(dtype).view(-1)
     return flat.as_strided(codes.shape, codes.stride())
 
 

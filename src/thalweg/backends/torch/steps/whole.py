@@ -56,12 +56,16 @@ class TensorWhole(Whole):
         ]
 
     def narrowed(self, x: Tensor, dtype: str | None) -> Tensor:
-        if dtype is None and x.dtype is not torch.float64 and _has_fast_bfloat16(x.device):
+        if dtype is None and x.dtype is not torch.float64 and has_fast_bfloat16(x.device):
             dtype = "bfloat16"
         return x if dtype is None else x.to(getattr(torch, dtype))
 
     def add_product(self, weight: float, x: Tensor, factor: float, a: Tensor, b: Tensor) -> Tensor:
-        return torch.baddbmm(x, a, b, beta=weight, alpha=factor)
+        return torch.baddbmm(*map(_quick, (x, a, b)), beta=weight, alpha=factor).to(x.dtype)
+
+    def gram(self, x: Tensor) -> Tensor:
+        quick = _quick(x)
+        return (quick @ quick.mT).to(x.dtype)
 
     def _take_along(self, x: Tensor, order: Tensor, axis: int) -> Tensor:
         return torch.take_along_dim(x, order, axis)
@@ -77,8 +81,13 @@ def _stacked(tensors: list[Tensor]) -> Tensor:
     return tensors[0][None] if len(tensors) == 1 else torch.stack(tensors)
 
 
+def _quick(x: Tensor) -> Tensor:
+    """Products of bfloat16 are summed in float32 anyway, and some CPUs take 70 times as long."""
+    return x.float() if x.dtype is torch.bfloat16 and not has_fast_bfloat16(x.device) else x
+
+
 @functools.cache
-def _has_fast_bfloat16(device: torch.device) -> bool:
+def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
