@@ -12,7 +12,6 @@ NAMES = (
     "growth",
     "smoothing",
     "steps",
-    "rules",
     "quasi_newton",
     "evaluations",
     "cutest",

@@ -143,6 +143,6 @@ def report(half, by_name):
 
 def main():
     with multiprocessing.get_context("spawn").Pool(2) as pool:
-        for half, chosen in (("odd", names()[1::2]), ("even", names()[::2])):
-            results = zip(chosen, pool.map(run_problem, chosen, 1), strict=True)
-            report(half, {name: result for name, result in results if result})
+        chosen = names()[1::2]
+        results = zip(chosen, pool.map(run_problem, chosen, 1), strict=True)
+        report("odd", {name: result for name, result in results if result})

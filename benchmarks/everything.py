@@ -9,9 +9,11 @@ import time
 
 import numpy as np
 
-from benchmarks.rules import FUSED_IN_TORCH, RULES
 from benchmarks.timing import Timed, duration, in_turn, row, seconds_a_call, table
 
+RULES = "SGD", "Adagrad", "RMSprop", "Adadelta", "Adam", "AdamW", "Adamax", "NAdam", "RAdam", "Lion"
+IN_MINIMIZE = "SGD", "RMSprop", "Adam"
+FUSED_IN_TORCH = "SGD", "Adagrad", "Adam", "AdamW"
 SHAPES = {
     "small": [(7, 13), (13,), (13, 3), (3,)],
     "large": [(1531, 1201), (1201,), (1201, 977), (977,)],
@@ -65,11 +67,11 @@ def warm(size, measure):
     )
 
 
-def each(measure):
+def each(measure, names=RULES):
     """`measure` gives the times of a rule at a size, by contender."""
     return {
         f"{who} {name} {size}": seconds
-        for name in RULES
+        for name in names
         for size in SHAPES
         for who, seconds in measure(name, size).items()
     }
@@ -152,12 +154,10 @@ def numpy_runs(who):
             optimizer.step()
 
     def measure(name, size):
-        if who == "peer" and name not in IN_TORCH:
-            return {}
         fun, run = loss_of(SIZES[size], np, "float32"), ours if who == "ours" else peer
         return {who: warm(size, lambda: outside(fun, functools.partial(run, name, size)))}
 
-    return each(measure)
+    return each(measure, IN_MINIMIZE)
 
 
 def torch_runs():
@@ -183,12 +183,11 @@ def torch_runs():
         return (time.perf_counter() - started) / steps
 
     def measure(name, size):
-        names = ("ours", "peer") if name in IN_TORCH else ("ours",)
-        runs = {who: functools.partial(run, who == "ours", name, size) for who in names}
+        runs = {who: functools.partial(run, who == "ours", name, size) for who in ("ours", "peer")}
         return by_turns(runs, 5 if size == "small" else 1)
 
     losses = {size: loss_of(count, torch, "float32") for size, count in SIZES.items()}
-    return each(measure)
+    return each(measure, IN_MINIMIZE)
 
 
 def jax_runs():
@@ -216,13 +215,13 @@ def jax_runs():
         jax.block_until_ready(compiled(start))
         return {"ours": np.ptp(times) / steps, "peer": (time.perf_counter() - started) / steps}
 
-    return each(measure)
+    return each(measure, IN_MINIMIZE)
 
 
-def compare(title, times, peers):
+def compare(title, times, peers, names):
     """`peers` has, for each front end, the keys of `times` where its peers are."""
     table(title, "Rule", *(f"{front}, {size}" for front in peers for size in SHAPES))
-    for name in RULES:
+    for name in names:
         cells = []
         for front, size in itertools.product(peers, SHAPES):
             own, key = times[front][f"ours {name} {size}"], f"peer {name} {size}"
@@ -234,7 +233,7 @@ def compare(title, times, peers):
 def main():
     steps = {"NumPy": (numpy_steps,), "torch": (torch_steps,), "JAX": (jax_steps,)}
     peers = {"NumPy": ["torch", "JAX"], "torch": ["torch"], "JAX": ["JAX"]}
-    compare("A step in the user's loop", in_turn(steps, 1), peers)
+    compare("A step in the user's loop", in_turn(steps, 1), peers, RULES)
     runs = {"NumPy": (numpy_runs, "ours"), "by hand": (numpy_runs, "peer")}
     runs |= {"torch": (torch_runs,), "JAX": (jax_runs,)}
-    compare("A step of `minimize`", in_turn(runs, 1), peers | {"NumPy": ["by hand"]})
+    compare("A step of `minimize`", in_turn(runs, 1), peers | {"NumPy": ["by hand"]}, IN_MINIMIZE)

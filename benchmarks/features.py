@@ -16,7 +16,7 @@ SIZES = {"small": 37, "large": 400_003}
 FEWER = {"small": 11, "large": 701}
 """For a dense matrix, and for differences."""
 STEPS = 40
-SPARSE = "SparseAdam", "Adagrad", "SGD"
+SPARSE = "SparseAdam", "Adagrad", "SGD", "SGD with momentum"
 CASES = {
     "L-BFGS-B": {},
     "with bounds": {"bounds": (-0.7, 1.1)},
@@ -156,13 +156,14 @@ def sparse_steps(kind):
         rng = np.random.default_rng(0)
         x, values = (rng.standard_normal((n, width), "float32") for n in (rows, touched))
         indices = rng.zipf(1.1, touched) % rows
+        name, options = name.split()[0], {"momentum": 0.9} if "momentum" in name else {}
         if kind == "numpy":
-            step = tw.Optimizer(x, getattr(tw, name.removeprefix("Sparse"))()).step
+            step = tw.Optimizer(x, getattr(tw, name.removeprefix("Sparse"))(**options)).step
             return seconds_a_call(lambda: step((indices, values)), 0.1)
         x = torch.from_numpy(x)
         x.grad = torch.sparse_coo_tensor(indices[None], values, x.shape)
         return seconds_a_call(
-            getattr(optim if kind == "class" else torch.optim, name)([x]).step, 0.1
+            getattr(optim if kind == "class" else torch.optim, name)([x], **options).step, 0.1
         )
 
     torch.sparse.check_sparse_tensor_invariants.disable()

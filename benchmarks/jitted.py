@@ -30,56 +30,15 @@ def stepper(transformation, sizes):
 
 
 def steps():
-    title = "A jitted step: Thalweg's time, and optax's over it"
-    table(title, "Rule", "Values", '`nonfinite="allow"`', "Default, beside `apply_if_finite`")
-    sizes = {f"1e{k}": [10**k] for k in range(3, 8)} | {"100 × 1,000": [1000] * 100}
-    cases = [("adam", size) for size in sizes]
-    cases += [
-        (name, size) for name in ("adamw", "sgd", "rmsprop", "lion") for size in ("1e3", "1e6")
-    ]
-    for name, size in cases:
-        settings = {"momentum": 0.9} if name == "sgd" else {}
-        ours, theirs = (functools.partial(getattr(m, name), 1e-3, **settings) for m in (twx, optax))
-        made = ours(nonfinite="allow"), theirs(), ours(), optax.apply_if_finite(theirs(), 10)
-        calls = [stepper(transformation, sizes[size]) for transformation in made]
+    table(
+        "A jitted Adam step", "Values", '`nonfinite="allow"`', "Default, beside `apply_if_finite`"
+    )
+    for size, sizes in {"1e3": [1000], "1e6": [10**6], "100 × 1,000": [1000] * 100}.items():
+        made = twx.adam(1e-3, nonfinite="allow"), optax.adam(1e-3), twx.adam(1e-3)
+        calls = [stepper(each, sizes) for each in (*made, optax.apply_if_finite(made[1], 10))]
         rounds = [[seconds_a_call(call, 0.1) for call in calls] for _ in range(9)]
         a, b, c, d = map(statistics.median, zip(*rounds, strict=True))
-        row(name, size, f"{duration(a)} ({b / a:.2f}×)", f"{duration(c)} ({d / c:.2f}×)")
-
-
-def lbfgs_run(is_ours, size):
-    """100 steps on a chain of springs, each in the form that spares optax an evaluation."""
-
-    def loss(x):
-        return jnp.sum((x - goal) ** 2) + 1e4 * jnp.sum(jnp.diff(x) ** 2)
-
-    def step(x, state):
-        value, grad = optax.value_and_grad_from_state(loss)(x, state=state)
-        update, state = solver.update(grad, state, x, value=value, grad=grad, value_fn=loss)
-        return x + update, state
-
-    solver = (twx if is_ours else optax).lbfgs()
-    goal = jnp.array(np.random.default_rng(0).normal(size=size).cumsum() / size**0.5, jnp.float32)
-    x = jnp.zeros(size)
-    state = jax.tree.map(lambda leaf: jnp.array(np.asarray(leaf)), solver.init(x))
-    started = time.perf_counter()
-    compiled = jax.jit(step, donate_argnums=(0, 1)).lower(x, state).compile()
-    ready = time.perf_counter()
-    for _ in range(100):
-        x, state = compiled(x, state)
-    x.block_until_ready()
-    return {"compile": ready - started, "step": (time.perf_counter() - ready) / 100}
-
-
-def lbfgs():
-    table("L-BFGS, memory 10", "Values", "Compiling", "optax", "A step", "optax")
-    for size in (100, 10**4, 10**6):
-        ours, theirs = in_turn({k: (lbfgs_run, k, size) for k in (True, False)}).values()
-        cells = [
-            (f"{duration(ours[k])} ({theirs[k] / ours[k]:.2f}×)", duration(theirs[k]))
-            for k in ("compile", "step")
-        ]
-        row(f"{size:,}", *cells[0], *cells[1])
+        row(size, f"{duration(a)} ({b / a:.2f}×)", f"{duration(c)} ({d / c:.2f}×)")
 
 
 def kan_fit(is_ours):
@@ -104,5 +63,4 @@ def kan_fits():
 
 def main():
     steps()
-    lbfgs()
     kan_fits()

@@ -8,7 +8,7 @@ from benchmarks.quasi_newton import _ours, _scipy, chain, rosenbrock
 from benchmarks.timing import Timed, duration, in_turn, row, seconds_a_call, table
 
 NUMPY = {"THALWEG_BACKEND": "numpy"}
-SIZES = {f"1e{k}": [10**k] for k in (1, 3, 4, 5, 6, 7)} | {"200 × 1e3": [1000] * 200}
+SIZES = {f"1e{k}": [10**k] for k in (3, 5, 6, 7)} | {"200 × 1e3": [1000] * 200}
 
 
 def _gradients(sizes, dtype):
@@ -48,9 +48,10 @@ def search(is_ours, size, bounded):
 
 def main():
     table("An Adam step on NumPy", "Type", *SIZES)
-    for dtype in ("float32", "float64"):
-        own, peer = in_turn({0: (our_steps, dtype), 1: (torch_steps, dtype)}, env=NUMPY).values()
-        row(dtype, *(f"{duration(own[n])} ({peer[n] / own[n]:.2f}×)" for n in SIZES))
+    own, peer = in_turn(
+        {0: (our_steps, "float32"), 1: (torch_steps, "float32")}, env=NUMPY
+    ).values()
+    row("float32", *(f"{duration(own[n])} ({peer[n] / own[n]:.2f}×)" for n in SIZES))
     sizes = 3, 200, 100_000
     table("L-BFGS-B on NumPy", "Bounds", *(f"{size:,}" for size in sizes))
     for bounded in (False, True):

@@ -1,6 +1,5 @@
-"""The time that L-BFGS-B and BFGS spend outside the objective, beside SciPy and genoxide."""
+"""The time that L-BFGS-B spends outside the objective, beside SciPy and genoxide."""
 
-import functools
 import time
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from benchmarks.timing import BLAS, Timed, duration, in_turn, row, table
 
 STEPS = 50
+PEERS = "SciPy", "genoxide"
 SMALL = (2, 10, 50, 200)
 
 
@@ -44,12 +44,12 @@ def _ours_short(*problem):
     return _ours(*problem, tw.LBFGS(10))
 
 
-def _scipy(fun, x0, bounds, steps, method="L-BFGS-B"):
+def _scipy(fun, x0, bounds, steps):
     from scipy.optimize import Bounds, minimize
 
-    options = {"gtol": 1e-9, "maxiter": steps} | ({"ftol": 0} if method == "L-BFGS-B" else {})
+    options = {"gtol": 1e-9, "ftol": 0, "maxiter": steps}
     box = bounds and Bounds(*bounds)
-    return minimize(fun, x0, method=method, jac=True, bounds=box, options=options).nit
+    return minimize(fun, x0, method="L-BFGS-B", jac=True, bounds=box, options=options).nit
 
 
 def _genoxide(fun, x0, bounds, steps):
@@ -66,14 +66,7 @@ def _genoxide(fun, x0, bounds, steps):
     return method.run(fun, gradient=True, generations=steps).generations
 
 
-SOLVERS = {
-    "Thalweg": _ours_short,
-    "Default": _ours,
-    "SciPy": _scipy,
-    "genoxide": _genoxide,
-    "Thalweg BFGS": functools.partial(_ours, method="bfgs"),
-    "SciPy BFGS": functools.partial(_scipy, method="BFGS"),
-}
+SOLVERS = {"Thalweg": _ours_short, "SciPy": _scipy, "genoxide": _genoxide}
 
 
 def _outside(solver, problem, steps):
@@ -86,7 +79,7 @@ def _outside(solver, problem, steps):
 
 
 def _warm_up(solver, bounded):
-    _outside(solver, chain(50 if "BFGS" in solver else 5000, bounded), 10)
+    _outside(solver, chain(5000, bounded), 10)
 
 
 def large(solver, size, bounded):
@@ -109,35 +102,22 @@ def _row(labels, times):
     row(*labels, *map(duration, times), f"{min(peers) / own:.1f}")
 
 
+def fastest(contenders, rounds):
+    """Thalweg has the default number of BLAS threads, and each peer its better one."""
+    ours = in_turn(contenders, rounds)
+    peers = {name: job for name, job in contenders.items() if name in PEERS}
+    for name, times in in_turn(peers, rounds, BLAS["one"]).items():
+        ours[name] = {key: min(seconds, ours[name][key]) for key, seconds in times.items()}
+    return ours.values()
+
+
 def main():
-    names = ("Thalweg", "SciPy", "genoxide")
-    table("L-BFGS-B, a step on a large problem", "BLAS threads", "Bounds", "n", *names, "Ratio")
-    for blas, env in BLAS.items():
-        for bounded in (False, True):
-            for size in (10**5, 10**6):
-                contenders = {name: (large, name, size, bounded) for name in names}
-                times = [
-                    r["step"] for r in in_turn(contenders, 3 if size < 10**6 else 1, env).values()
-                ]
-                _row((blas, "a third active" if bounded else "none", f"{size:,}"), times)
-
-    columns = "BLAS threads", "Bounds", "n", "Default", *names, "Ratio"
-    table("L-BFGS-B, an evaluation of a small problem", *columns)
-    for blas, env in BLAS.items():
-        for bounded in (False, True):
-            contenders = {name: (small, name, bounded) for name in ("Default", *names)}
-            results = in_turn(contenders, 3, env).values()
-            for size in SMALL:
-                default, *times = (r[str(size)] for r in results)
-                _row((blas, "some" if bounded else "none", size, duration(default)), times)
-
-    table("L-BFGS-B, growth of a step with n", "Bounds", "n", "Nanoseconds a variable")
+    names = ("Thalweg", *PEERS)
+    table("L-BFGS-B, outside the objective", "Bounds", "n", *names, "Ratio")
     for bounded in (False, True):
-        for size in (10**5, 10**6, 10**7):
-            step = in_turn({"": (large, "Thalweg", size, bounded)}, 1)[""]["step"]
-            row("a third active" if bounded else "none", f"{size:,}", f"{step / size * 1e9:.1f}")
-
-    table("BFGS, a step", "n", "Thalweg", "SciPy", "Ratio")
-    for size in (10, 300, 1000):
-        contenders = {name: (large, name, size, False) for name in ("Thalweg BFGS", "SciPy BFGS")}
-        _row((f"{size:,}",), [r["step"] for r in in_turn(contenders, 1).values()])
+        results = fastest({name: (small, name, bounded) for name in names}, 3)
+        for size in SMALL:
+            _row(("some" if bounded else "none", size), [r[str(size)] for r in results])
+        for size in (10**5, 10**6):
+            results = fastest({name: (large, name, size, bounded) for name in names}, 1)
+            _row(("some" if bounded else "none", f"{size:,}"), [r["step"] for r in results])

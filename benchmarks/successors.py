@@ -1,12 +1,17 @@
 """A step of Adam's successors, and one with 8-bit state, beside the fastest of torch's."""
 
+import functools
 import time
 
+import numpy as np
 import torch
 
+import thalweg as tw
+import thalweg.jax
 import thalweg.torch as optim
+from benchmarks import everything, jitted
 from benchmarks.shapes import SHAPES, gpt2
-from benchmarks.timing import duration, row, table
+from benchmarks.timing import duration, row, seconds_a_call, table
 from benchmarks.training import against, dense, parameters, stepper
 from experiments.peers import QuickMuon
 
@@ -44,9 +49,31 @@ def least_seconds(shapes, *makers):
     return torch.stack(times).amin(0).tolist()
 
 
+def fronts(rule, shapes):
+    """The seconds of a step through NumPy, torch and JAX."""
+    arrays = [np.random.default_rng(0).standard_normal(shape, "float32") for shape in shapes]
+    tensors = list(map(torch.tensor, arrays))
+    for tensor in tensors:
+        tensor.grad = tensor.clone()
+    steps = (
+        functools.partial(tw.Optimizer(list(map(np.copy, arrays)), rule).step, arrays),
+        optim.RuleOptimizer(tensors, rule).step,
+        jitted.stepper(thalweg.jax.wrap(rule), shapes),
+    )
+    return [seconds_a_call(step, 0.05) for step in steps]
+
+
 def main():
     from torchao.optim import AdamW8bit
 
+    sizes = {"small": everything.SHAPES["small"], "large": [(509, 601), (601,), (601, 487)]}
+    columns = (f"{front}, {size}" for size in sizes for front in ("NumPy", "torch", "JAX"))
+    table("A step through each front end", "Rule", *columns)
+    rules = {
+        name: getattr(tw, name)() for name in ("Muon", "SOAP", "Adafactor", "ScheduleFreeAdamW")
+    }
+    for name, rule in (rules | {"AdamW, 8 bits": tw.AdamW(state_dtype="int8")}).items():
+        row(name, *(duration(each) for shapes in sizes.values() for each in fronts(rule, shapes)))
     table("A step on whole matrices", "Work", "torch", "Thalweg")
     peers = {"Muon": torchs_pair, "Adafactor": stepper(torch.optim, "Adafactor")}
     for name, peer in peers.items():

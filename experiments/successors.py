@@ -14,6 +14,7 @@ from experiments.peers import QuickMuon
 from experiments.runner import table
 
 SETTINGS = {"betas": (0.9, 0.95), "weight_decay": 0.1}
+PAIR = "torch's Muon and AdamW"
 BASELINE, FREE, SMALL = "torch's fused AdamW", "Schedule-free AdamW", "AdamW, 8 bits"
 MODELS = {"MLP": Classifier, "transformer": Characters, "distilgpt2": Tuning}
 WARMUP = 30
@@ -29,7 +30,7 @@ def torchs_pair(net, rate):
 
 MAKERS = {
     BASELINE: lambda net, rate: [torch.optim.AdamW(net.parameters(), rate, fused=True, **SETTINGS)],
-    "torch's Muon and AdamW": torchs_pair,
+    PAIR: torchs_pair,
     "Muon": lambda net, rate: [optim.Muon(net, rate)],
     "SOAP": lambda net, rate: [optim.SOAP(net, rate, weight_decay=0.1)],
     "Adafactor": lambda net, rate: [optim.Adafactor(net, rate)],
@@ -70,11 +71,9 @@ def best(lab, guess, **settings):
 
 
 def compare(lab, axes, model, steps, guess):
-    found = {
-        method: best(lab, guess * (10 if method == "Adafactor" else 1), **settings)
-        for method in MAKERS
-        for settings in [{"model": model, "method": method, "steps": steps}]
-    }
+    methods = [method for method in MAKERS if model != "MLP" or method != PAIR]
+    guesses = {method: 10 * guess if method == "Adafactor" else guess for method in methods}
+    found = {m: best(lab, own, model=model, method=m, steps=steps) for m, own in guesses.items()}
     rows = [(m, f"{rate:g}", f"{loss:.3f}", f"{s:.1f}") for m, (rate, loss, s) in found.items()]
     table(
         f"The {model}, in {steps} steps", ("Method", "Best rate", "Held-out loss", "Seconds"), rows
@@ -91,8 +90,8 @@ def race(lab, rates, steps):
         lab, rates[BASELINE], model="transformer", method=BASELINE, steps=steps
     )
     rows = [(BASELINE, f"{steps}", f"{goal:.3f}", f"{allowed:.1f}", "")]
-    for method in ("torch's Muon and AdamW", "Muon", "SOAP"):
-        for length in (steps * twelfths // 12 for twelfths in range(5, 13)):
+    for method in (PAIR, "Muon", "SOAP"):
+        for length in (steps * twelfths // 12 for twelfths in range(6, 13)):
             settings = {"model": "transformer", "method": method, "steps": length}
             run = lab.run(train, **settings, rate=rates[method], seed=0)
             if (loss := run["cost"][-1]) <= goal:
@@ -125,7 +124,7 @@ def tuning(lab):
 def main(lab):
     figure, (left, right) = lab.figure(2)
     lab.load(data.mnist)
-    compare(lab, left, "MLP", lab.pick(2, 150, 5000), 3e-3)
+    compare(lab, left, "MLP", lab.pick(2, 100, 5000), 3e-3)
     lab.load(data.imdb_characters)
     steps = lab.pick(3, 300, 3000)
     rates = compare(lab, right, "transformer", steps, 0.01)

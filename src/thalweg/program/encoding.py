@@ -2,9 +2,9 @@
 
 A value is a share of its block's largest magnitude. The shares are small floats less one, with 16
 steps in each octave, so they are spaced evenly near zero and in proportion above it. There are 127
-and a sign. A block with no negative value, which a negative scale marks, has 255 instead. That suits
-a second moment, and there nothing positive rounds to zero. `xp` supplies what `rounding` needs and
-`block_max`, for arrays with a row for each block or for symbols.
+and a sign. A block with no negative value, which a negative scale marks, has 255 instead. That
+suits a second moment, and there nothing positive rounds to zero. `xp` supplies what `rounding`
+needs and `block_max`, for arrays with a row for each block or for symbols.
 """
 
 from typing import Any
