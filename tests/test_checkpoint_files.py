@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as hnp
 from problems import bowl, rosenbrock, value_only
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from stored.runs import RUNS, optimizer, stepped
+from stored.runs import RUNS, fit, optimizer, stepped
 
 import thalweg as tw
 from thalweg.storage import file
@@ -236,6 +236,28 @@ def test_the_default_method_of_format_1_goes_on_with_what_it_had_learned(path):
     assert resumed.history["nfev"][11] <= saved["nfev"] + 2
     assert resumed.success
     np.testing.assert_allclose(resumed.x, 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["default", "lbfgsb", "stages", "fit"])
+def test_runs_of_format_2_resume(name, path):
+    def run(**options):
+        if name == "fit":
+            return fit(**options)
+        return tw.minimize(**{"fun": rosenbrock, "jac": True} | RUNS[name], **options)
+
+    saved = tw.read_checkpoint(shutil.copy(STORED / f"checkpoint-2-{name}.safetensors", path))
+    resumed = run(checkpoint=path)
+    assert saved["fun"] in resumed.history["fun"]
+    assert resumed.success
+    np.testing.assert_allclose(resumed.x, run().x, rtol=1e-6)
+
+
+def test_stored_codes_of_8_bits_keep_their_meaning():
+    slopes = np.linspace(-1, 2, 150, dtype=np.float32).reshape(3, 50)
+    loaded = tw.Optimizer(x := np.zeros_like(slopes), tw.Adam(0.01, state_dtype="int8"))
+    loaded.load(STORED / "checkpoint-2-int8.safetensors")
+    loaded.step(slopes)
+    np.testing.assert_allclose(x, 1 - 0.06 * np.sign(slopes), atol=0.01)
 
 
 def test_an_optimizer_of_format_1_loads():

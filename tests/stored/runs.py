@@ -38,3 +38,10 @@ def stepped(opt, rng, steps):
         opt.step(
             {"rows": ([rng.integers(4)], rng.normal(size=(1, 2))), "z": rng.normal(size=2) * 1j}
         )
+
+
+def fit(**options):
+    """Stored after 3 steps."""
+    t = np.linspace(0, 4, 30)
+    data = 2.5 * np.exp(-1.3 * t) + 0.01 * np.cos(9 * t)
+    return tw.least_squares(lambda p: p[0] * np.exp(-p[1] * t) - data, [20.0, 0.1], **options)
