@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Idle threads of one worker would spin against the other, and each script that a test starts
+# would compile its imports again.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2
 ALSO_ON_NUMPY := tests/test_quasi_newton_parts.py tests/jax_front/test_minimize_pytrees.py \
 	$(patsubst %,tests/torch_front/test_%.py,drop_in half_precision layouts line_searches options)
 
-.PHONY: demo test units clients installs platforms bench experiments browser
+.PHONY: demo test slow units clients installs platforms bench experiments browser
 
 demo: .venv/.plot
 	$(BIN)/python examples/smoothing.py
@@ -13,8 +16,11 @@ test: .venv/.test .venv/.jaxkan browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2 --dist loadfile
-	THALWEG_BACKEND=numpy $(BIN)/pytest -q -n 2 -m "not native" @tests/core.txt $(ALSO_ON_NUMPY)
+	$(PYTEST) --dist loadfile -m "not slow"
+	THALWEG_BACKEND=numpy $(PYTEST) -m "not native and not slow" @tests/core.txt $(ALSO_ON_NUMPY)
+
+slow: .venv/.test .venv/.jaxkan
+	$(PYTEST) -m slow
 
 units: .venv/.test
 	$(BIN)/python tests/units.py 3000

@@ -132,7 +132,8 @@ class TestNumPy:
     @pytest.mark.parametrize("state_dtype", [None, "bfloat16", "float64"])
     @pytest.mark.parametrize("rule", ELEMENTWISE)
     def test_rules_agree_with_machine_code(self, rule, state_dtype, to_numpy):
-        method = rule(0.01, weight_decay=0.1, state_dtype=state_dtype, average=0.5)
+        decay = {} if rule is tw.Rprop else {"weight_decay": 0.1}
+        method = rule(0.01, **decay, state_dtype=state_dtype, average=0.5)
         expected, _ = stepped(method)
         to_numpy()
         for ours, theirs in zip(stepped(method)[0], expected, strict=True):
@@ -229,6 +230,7 @@ job()
 print(precompile(), tiers._compilation is not None)
 """
 
+    @pytest.mark.slow
     def test_it_spares_later_processes_the_compiler_and_mends_itself(self, python, tmp_path):
         def files():
             package = Path(tw.__file__).parent
@@ -243,6 +245,7 @@ print(precompile(), tiers._compilation is not None)
         assert python(self.SCRIPT, THALWEG_CACHE_DIR=path / "cannot be a folder") == "True True"
         assert files() == before
 
+    @pytest.mark.slow
     def test_an_application_that_embeds_python_is_not_started_again(self, python, tmp_path):
         script = "import sys; sys.executable = 'no-such-application'" + self.SCRIPT
         printed = python(script + "print('numba' in sys.modules)", THALWEG_CACHE_DIR=tmp_path)

@@ -14,7 +14,8 @@ browser, page = browsing.browser, browsing.page
 
 @pytest.mark.parametrize("kind", ELEMENTWISE)
 def test_every_rule_runs_as_javascript(kind, page):
-    rule, gradients = kind(0.1, weight_decay=0.1), np.random.default_rng(0).normal(size=9).tolist()
+    rule = kind(0.1) if kind is tw.Rprop else kind(0.1, weight_decay=0.1)
+    gradients = np.random.default_rng(0).normal(size=9).tolist()
     optimizer = tw.Optimizer(x := np.ones(()), rule)
     for g in gradients:
         optimizer.step(g)

@@ -222,7 +222,7 @@ class TestOwnRule:
         (lambda: tw.SGD(average=1), "average"),
         (lambda: tw.SGD(average="median"), "average"),
         (lambda: tw.SGD(nonfinite="ignore"), "nonfinite"),
-        (lambda: tw.SGD(state_dtype=np.int8), "state_dtype"),
+        (lambda: tw.SGD(state_dtype=np.int16), "state_dtype"),
         (lambda: Cautious(lr=-1), "Cautious's lr"),
     ],
 )

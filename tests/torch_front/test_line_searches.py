@@ -113,7 +113,7 @@ def test_stopping_every_three_iterations_changes_no_bit(resume, bounds):
     start = [-1.2, 1.0, 0.5, -0.4]
     answer, unbroken = settle(rosenbrock, start, max_iter=1000, history_size=4, bounds=bounds)
     x = torch.tensor(start, requires_grad=True)
-    optimizer, calls = optim.LBFGS([x], max_iter=3, history_size=4, bounds=bounds), 0
+    optimizer, calls = optim.LBFGS([x], 1, 3, 100, history_size=4, bounds=bounds), 0
     while True:
         optimizer.step(closure_of(rosenbrock, optimizer))
         calls += 1

@@ -24,6 +24,17 @@ ACCEPTED = {
     r"betas\[0\] as a Tensor is not supported for capturable=False and foreach=True",
     "betas must be either both floats or both Tensors",
     "SparseAdam does not support complex parameters",
+    "Muon only supports 2D parameters",
+}
+REWORDED = {
+    "Invalid (learning rate|step size values): .*nan.*": "not nan",
+    "SparseAdam requires dense parameter tensors": "must be dense",
+    "epsilon1 should be.*": "eps.0. must be",
+    "Clipping threshold d should be.*": "d must be",
+    "beta2_decay should be.*": "beta2_decay must be",
+    "Adjust learning rate function.*": "adjust_lr_fn must be",
+    "Invalid eta values.*": "etas must be",
+    "Invalid step size values.*": "step_sizes.* must be",
 }
 
 
@@ -60,7 +71,7 @@ def test_signatures_are_torchs(info):
     theirs, own = (inspect.signature(c).parameters for c in (info.optim_cls, ours(info)))
     positional = [n for n, p in theirs.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
     assert list(own)[: len(positional)] == positional
-    defaults = ours(info)(parameters()).defaults
+    defaults = ours(info)(parameters((2, 2))).defaults
     differing = {n for n, p in list(theirs.items())[1:] if defaults[n] != p.default}
     deliberate = {"tolerance_grad", "tolerance_change"}
     assert differing == (deliberate if info.name == "LBFGS" else set())
@@ -91,7 +102,7 @@ def test_configuration(info, kwargs, dtype):
     dtype = dtype if info.supports_complex else torch.float64
     plain = {k: v for k, v in kwargs.items() if k not in ("foreach", "fused", "capturable")}
     plain = copy.deepcopy(plain | {"differentiable": False} if "differentiable" in plain else plain)
-    a = parameters((5, 3), (7,), dtype=dtype)
+    a = parameters((5, 3), (7, 2) if info.name == "Muon" else (7,), dtype=dtype)
     b = twins(a)
     if kwargs.get("differentiable"):
         a = [p.clone() for p in a]
@@ -109,11 +120,12 @@ def test_configuration(info, kwargs, dtype):
             optimizer.step()
     # torch computes with a float32 tensor's precision when a setting is one.
     has_tensors = "tensor(" in repr(kwargs)
-    assert_close(a, b, 1e-5 if has_tensors else 1e-12)
+    tolerance = 1e-3 if info.name == "Muon" else 1e-5 if has_tensors else 1e-12  # it has bfloat16
+    assert_close(a, b, tolerance)
     for p, q in zip(a, b, strict=True):
         for key, value in pair[1].state[q].items():
             expected = torch.as_tensor(value, dtype=pair[0].state[p][key].dtype)
-            assert_close(pair[0].state[p][key], expected, 1e-5 if has_tensors else 1e-12)
+            assert_close(pair[0].state[p][key], expected, tolerance)
 
 
 @pytest.mark.parametrize(("info", "case"), list(errors()))
@@ -128,7 +140,11 @@ def test_error(info, case):
     if setting := re.match(r"Invalid (\w+) (?:value|parameter at index (\d)): (.*)", pattern):
         name = rf"betas\[{setting[2]}\]" if setting[2] else setting[1]
         pattern = f"{name} must be .* not {setting[3]}"
-    pattern = re.sub("Invalid (learning rate|step size values): .*nan.*", "not nan", pattern)
-    pattern = pattern.replace("SparseAdam requires dense parameter tensors", "must be dense")
+    for theirs, own in REWORDED.items():
+        pattern = re.sub(theirs, own, pattern)
+    if "does not support complex" in pattern:
+        with pytest.raises(ValueError, match="is for real parameters"):
+            ours(info)(params, **given.kwargs).step()
+        return
     with pytest.raises(case.error_type, match=pattern):
         ours(info)(params, **given.kwargs)

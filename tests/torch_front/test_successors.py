@@ -87,6 +87,17 @@ def test_soap_is_its_papers_algorithm():
     np.testing.assert_allclose(p.detach(), soap_by_hand(start, grads, rule), atol=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_soap_takes_a_gradient_of_low_rank_with_dead_inputs(seed):
+    generator, p = torch.Generator().manual_seed(seed), torch.zeros(20, 784, dtype=torch.float32)
+    inputs = (torch.randn(3, 784, generator=generator) - 1).relu()
+    p.grad = (torch.randn(20, 3, generator=generator) @ inputs).float()
+    optimizer = optim.SOAP([p])
+    optimizer.step()
+    basis = optimizer.state[p]["basis_2"]
+    assert (p.grad @ basis[:, 3:]).norm() < 1e-4 * p.grad.norm()
+
+
 def test_soap_leaves_a_long_side_alone():
     optimizer = optim.SOAP(params := parameters((30, 4)), max_precond_dim=10)
     drive(optimizer, 2)

@@ -223,7 +223,7 @@ COMPILE = """
 """
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("architecture", [pytest.param(80, marks=pytest.mark.slow), 90])
 def test_every_rule_compiles_once_with_wide_loads(architecture, python, tmp_path, request):
     paths = [str(request.config.rootpath), str(request.path.parent)]
     script = COMPILE.format(paths=paths, architecture=architecture)

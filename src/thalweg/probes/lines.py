@@ -123,7 +123,7 @@ def _sized(site: Site, line: Line, step: float) -> _Fitting:
     too_short, too_long, best, best_misfit = 0.0, math.inf, None, math.inf
     room, lowest = list(line.room), (site.value, 0.0)
     longest = min(line.longest, max(step, line.least) * 1e17)
-    fit = None
+    fit: Parabola | None = None
     for _ in range(_ATTEMPTS):
         step = min(max(step, line.least), max(room) / 2, longest)
         wider, fit = fit, (yield from _fit(site, line, step, room))

@@ -23,6 +23,9 @@ class Rprop(Rule):
         down, up = (eta(0) if callable(eta) else eta for eta in self.etas)
         if not down < 1 < up:
             raise ValueError(f"Rprop's etas must be below 1 and above 1, not {down} and {up}")
+        least, most = (size(0) if callable(size) else size for size in self.step_sizes)
+        if least > most:
+            raise ValueError(f"Rprop's step_sizes must be in order, not {least} and {most}")
 
     def initial_state(self) -> Mapping[str, float]:
         return {"prev": 0.0, "step_size": 0.0}

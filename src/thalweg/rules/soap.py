@@ -79,7 +79,7 @@ class SOAP(Rule):
             factor = mix(w.slots[f"factor_{axis}"], rows.mT @ rows, decay)
 
             def found(basis: Real, v: Real, factor: Real = factor) -> Real:
-                return xp.flip(xp.linalg.eigh(factor)[1], (-1,)), v
+                return w.principal_axes(factor), v
 
             def iterated(basis: Real, v: Real, factor: Real = factor, axis: int = axis) -> Real:
                 image = factor @ basis

@@ -37,6 +37,12 @@ class Whole:
     def gram(self, x: Real) -> Real:
         return x @ x.mT
 
+    def principal_axes(self, gram: Real) -> Real:
+        """Largest first. The shift changes none, and keeps LAPACK from underflow at low rank."""
+        trace = self.xp.einsum("kii->k", gram)[:, None, None]
+        shifted = gram / self.xp.where(trace > 0, trace, 1) + self.eps * self._identity(gram)
+        return self.xp.flip(self.xp.linalg.eigh(shifted)[1], (-1,))
+
     def taken(self, x: Real, order: Real, axis: int) -> Real:
         """With each parameter's entries along an axis in its own `order`."""
         others = [-1 if i == axis else 1 for i in range(1, x.ndim)]
@@ -45,6 +51,9 @@ class Whole:
     def when(self, condition: Real, change: Callable[..., Real], *values: Real) -> Real:
         """`change(*values)` if a number says so, and otherwise the values, at no cost."""
         return change(*values) if condition else values
+
+    def _identity(self, like: Real) -> Real:
+        return self.xp.eye(like.shape[-1], dtype=like.dtype)
 
     def _take_along(self, x: Real, order: Real, axis: int) -> Real:
         return self.xp.take_along_axis(x, order, axis)

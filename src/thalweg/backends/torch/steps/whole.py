@@ -67,6 +67,9 @@ class TensorWhole(Whole):
         quick = _quick(x)
         return (quick @ quick.mT).to(x.dtype)
 
+    def _identity(self, like: Tensor) -> Tensor:
+        return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
+
     def _take_along(self, x: Tensor, order: Tensor, axis: int) -> Tensor:
         return torch.take_along_dim(x, order, axis)
 
