@@ -72,7 +72,7 @@ def best(lab, guess, **settings):
 
 def compare(lab, axes, model, steps, guess):
     methods = [method for method in MAKERS if model != "MLP" or method != PAIR]
-    guesses = {method: 10 * guess if method == "Adafactor" else guess for method in methods}
+    guesses = {method: 3 * guess if method == "Adafactor" else guess for method in methods}
     found = {m: best(lab, own, model=model, method=m, steps=steps) for m, own in guesses.items()}
     rows = [(m, f"{rate:g}", f"{loss:.3f}", f"{s:.1f}") for m, (rate, loss, s) in found.items()]
     table(
@@ -91,7 +91,7 @@ def race(lab, rates, steps):
     )
     rows = [(BASELINE, f"{steps}", f"{goal:.3f}", f"{allowed:.1f}", "")]
     for method in (PAIR, "Muon", "SOAP"):
-        for length in (steps * twelfths // 12 for twelfths in range(6, 13)):
+        for length in (steps * twelfths // 12 for twelfths in range(5, 13)):
             settings = {"model": "transformer", "method": method, "steps": length}
             run = lab.run(train, **settings, rate=rates[method], seed=0)
             if (loss := run["cost"][-1]) <= goal:
@@ -124,10 +124,10 @@ def tuning(lab):
 def main(lab):
     figure, (left, right) = lab.figure(2)
     lab.load(data.mnist)
-    compare(lab, left, "MLP", lab.pick(2, 100, 5000), 3e-3)
+    compare(lab, left, "MLP", lab.pick(2, 100, 5000), 0.01)
     lab.load(data.imdb_characters)
     steps = lab.pick(3, 300, 3000)
-    rates = compare(lab, right, "transformer", steps, 0.01)
+    rates = compare(lab, right, "transformer", steps, 0.1)
     race(lab, rates, 2 * steps)
     without_a_horizon(lab, rates, (steps // 2, steps, 2 * steps))
     if lab.size != "tiny":
