@@ -79,7 +79,7 @@ def compare(lab, axes, model, steps, guess):
         f"The {model}, in {steps} steps", ("Method", "Best rate", "Held-out loss", "Seconds"), rows
     )
     for method, (_, loss, seconds) in found.items():
-        axes.plot(seconds, loss, "o", label=method)
+        axes.plot(seconds, loss, "o", color=f"C{list(MAKERS).index(method)}", label=method)
     axes.set(title=f"{model}, {steps} steps", xlabel="seconds", ylabel="held-out loss", xlim=0)
     return {method: rate for method, (rate, *_) in found.items()}
 
