@@ -13,7 +13,7 @@ HALVES = {"bfloat16": 16, "float16": 13}
 """The bits of a float32's significand that each type lacks."""
 
 _GOLDEN = 0x9E3779B1
-_LEAST_NORMAL_FLOAT16 = 2.0**-14
+LEAST_NORMAL_FLOAT16 = 2.0**-14
 
 
 def rounded(xp: Any, x: Real, dtype: str, position: Real, step: Real, column: int) -> Real:
@@ -30,7 +30,7 @@ def rounded(xp: Any, x: Real, dtype: str, position: Real, step: Real, column: in
     if dtype == "bfloat16":
         return xp.where(x == x, cut(x), x)
     # Subnormal numbers are spaced like the least normal ones, so they are rounded among those.
-    least = _LEAST_NORMAL_FLOAT16
+    least = LEAST_NORMAL_FLOAT16
     lift = xp.where(abs(x) < least, xp.where(x < 0, -least, least), 0.0)
     return xp.where(x == x, cut(x + lift) - lift, x)
 

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from thalweg.backends.torch.internals import foreach
+from thalweg.program.rounding import LEAST_NORMAL_FLOAT16
 
 PIECE = 1 << 24
 """Elements: enough to hide the launches on a GPU, and few enough to need little memory."""
 _PERIOD = 1 << 10
 """Of the noise along a tensor. Within it any two elements are about independent, as steps are."""
-_EXPONENT, _QUIET_NAN, _LEAST_NORMAL_FLOAT16 = 0x7F800000, 0x7FC00000, 2.0**-14
+_EXPONENT, _QUIET_NAN = 0x7F800000, 0x7FC00000
 
 
 def pieces(members: Sequence[Sequence[Tensor]]) -> Iterator[list[list[Tensor]]]:
@@ -67,7 +68,7 @@ def _to_bfloat16(rows: Tensor, noise: Tensor) -> Tensor:
 def _to_float16(rows: Tensor, noise: Tensor) -> Tensor:
     """A whole number of last places, which are alike for all subnormal numbers."""
     powers = (rows.view(torch.int32) & _EXPONENT).view(torch.float32)
-    powers.clamp_(_LEAST_NORMAL_FLOAT16, 2.0**16)
+    powers.clamp_(LEAST_NORMAL_FLOAT16, 2.0**16)
     torch.addcdiv((noise >> 4) * 2.0**-12, rows, powers, value=1024, out=rows).floor_()
     return torch.addcmul(rows.new_zeros(()), rows, powers, value=1 / 1024, out=rows)
 

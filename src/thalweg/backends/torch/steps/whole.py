@@ -9,7 +9,7 @@ from torch import Tensor
 
 from thalweg.backends.torch.flat import own_part, whole_of
 from thalweg.backends.torch.internals import foreach
-from thalweg.backends.torch.tensors import is_distributed, local
+from thalweg.backends.torch.tensors import is_distributed
 from thalweg.rules.whole import Whole
 
 
@@ -50,10 +50,7 @@ class TensorWhole(Whole):
             return found
         stack = found.to(self._dtype, memory_format=torch.contiguous_format, copy=True)
         stack = stack.expand(len(self._params), *self.shape).contiguous()
-        return [
-            own_part(each, param) if is_distributed(param) else each
-            for each, param in zip(stack.unbind(), self._params, strict=True)
-        ]
+        return list(map(own_part, stack.unbind(), self._params, strict=True))
 
     def narrowed(self, x: Tensor, dtype: str | None) -> Tensor:
         if dtype is None and x.dtype is not torch.float64 and has_fast_bfloat16(x.device):
@@ -76,7 +73,7 @@ class TensorWhole(Whole):
     def _joined(self, parts: list[Tensor]) -> Tensor:
         pairs = zip(parts, self._params, strict=True)
         return _stacked(
-            [whole_of(part.contiguous(), p) if local(p) is not p else part for part, p in pairs]
+            [whole_of(part.contiguous(), p) if is_distributed(p) else part for part, p in pairs]
         )
 
 
