@@ -313,7 +313,7 @@ class TestFastPaths:
 
     def test_searches_and_sparse_rows_are_compiled(self, monkeypatch):
         monkeypatch.setattr(tiers.Routines, "interpreted", None)
-        monkeypatch.setattr("thalweg.kernels.rows._number", None)
+        monkeypatch.setattr("thalweg.kernels.rows.RowAdder._add_up", None)
         assert tw.minimize(rosenbrock, np.zeros(4), jac=True, bounds=(0, 0.5)).success
         assert tw.Optimizer(np.zeros((4, 2)), "adam").step(([1, 1], np.ones((2, 2))))
 

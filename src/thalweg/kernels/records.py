@@ -31,12 +31,24 @@ class Entry(ctypes.Structure):
 
 
 class Job(ctypes.Structure):
-    """One program over one table. Strides are in bytes."""
+    """One program over one table. Strides are in bytes. `itemsizes` are of the first `columns`,
+    and zero for those that a sparse gradient does not scatter."""
 
     _fields_ = fields(
         "prepare loop block share board threads backwards grain "
-        "table arrays table_stride settings carried carried_stride shared shared_stride "
-        "sums peaks partials totals size"
+        "table arrays table_stride columns itemsizes settings carried carried_stride "
+        "shared shared_stride sums peaks partials totals size"
+    )
+
+
+class RowSums(ctypes.Structure):
+    """The memory of a `RowAdder`. It has `room` for rows, and holds `distinct` of them. For each,
+    `firsts` has the first of its terms among the `values`, and `links` lead on to the others; −1
+    ends a list. `table` has 2^bits words, and is to be built anew if `bits` is zero."""
+
+    _fields_ = fields(
+        "length least_index row_bytes itemsize keeps_rows block share board threads "
+        "room distinct rows sums is_filled firsts links values table bits"
     )
 
 

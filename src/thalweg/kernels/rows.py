@@ -1,65 +1,106 @@
 """A row-sparse gradient as the kernels need it: with each row once, and inside its array."""
 
-from typing import Any, NamedTuple
+import ctypes
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from thalweg.kernels.memory import address
+from thalweg.kernels.native.team import BYTES_FOR_A_THREAD, Enlist
 from thalweg.kernels.native.tiers import Routines
+from thalweg.kernels.records import RowSums
 
-ROUTINES = Routines("kernels.native.routines.rows", number=5, add=6)
-
-
-class Rows(NamedTuple):
-    """Distinct indices along the first axis, and the gradient of each of those rows."""
-
-    indices: NDArray[np.int64]
-    values: NDArray[Any]
+ROUTINES = Routines("kernels.native.routines.rows", add_up=4, block=2)
 
 
-def summed(indices: NDArray[Any], values: NDArray[Any], length: int, name: str) -> Rows:
-    """`values` has a row for each of the `indices`, which may repeat, and count from either end."""
-    compiled = ROUTINES.compiled()
-    rows, count = indices.astype(np.int64).ravel(), indices.size  # a copy, which nobody can change
-    assert len(values) == count
-    if compiled:
-        bits = (2 * count).bit_length()
-        slots = np.zeros(count + (1 << bits), np.int64)
-        distinct = compiled.number(address(rows), count, length, address(slots), bits)
-    else:
-        distinct, slots = _number(rows, length)
-    if distinct < 0 or (indices.dtype.kind == "u" and count and indices.max() >= length):
-        index = indices.flat[-1 - distinct] if distinct < 0 else indices.max()
-        raise IndexError(f"{name} has the row index {index}, but there are {length} rows")
-    if distinct == count:
-        return Rows(rows, values)
-    kind = values.dtype.char
-    values = np.require(values, kind if kind in "fFD" else "D" if kind == "G" else "d", ["C", "A"])
-    sums = np.empty((distinct, *values.shape[1:]), values.dtype)
-    if compiled:
-        sizes = values.nbytes // count, values.real.itemsize
-        compiled.add(address(values), address(sums), address(slots), count, *sizes)
-    else:
-        _add(values, sums, slots)
-    return Rows(rows[:distinct], sums)
+class RowAdder:
+    """Adds up the repeated rows of one array's gradients, in memory that it uses again.
 
+    The array has `length` rows of `width` numbers of `dtype`, in single or double precision. With
+    `wraps`, a negative index counts from the end. Given `kept` rows, every result has those, and
+    all that it has had since, with zeros where the gradient lacks them.
+    """
 
-def _number(rows: NDArray[np.int64], length: int) -> tuple[int, NDArray[np.int64]]:
-    """As the routine of this name, by sorting. Returns the slots too."""
-    if (is_outside := (rows < -length) | (rows >= length)).any():
-        return -1 - int(is_outside.argmax()), rows
-    rows[rows < 0] += length
-    distinct, firsts, ranks = np.unique(rows, return_index=True, return_inverse=True)
-    order = firsts.argsort()
-    rows[: len(order)] = distinct[order]
-    return len(order), order.argsort()[ranks]
-
-
-def _add(values: NDArray[Any], sums: NDArray[Any], slots: NDArray[np.int64]) -> None:
-    width = values[0].size
-    sums[...] = -np.zeros((), sums.dtype)  # which, unlike +0, changes nothing that it is added to
-    with np.errstate(all="ignore"):  # `at` is many times faster on flat arrays
-        np.add.at(
-            sums.ravel(), np.add.outer(slots * width, np.arange(width)).ravel(), values.ravel()
+    def __init__(
+        self,
+        name: str,
+        length: int,
+        width: int,
+        dtype: DTypeLike,
+        enlist: Enlist,
+        wraps: bool,
+        kept: NDArray[np.int64] | None = None,
+    ) -> None:
+        self._name, self._enlist, self._sums = name, enlist, np.empty((0, width), dtype)
+        self._rows = np.empty(0, np.int64) if kept is None else kept
+        self._record = RowSums(
+            length=length,
+            least_index=-length if wraps else 0,
+            row_bytes=width * self._sums.itemsize,
+            itemsize=self._sums.real.itemsize,
+            keeps_rows=kept is not None,
+            distinct=len(self._rows),
         )
+        self._address = ctypes.c_void_p(ctypes.addressof(self._record))
+        self._make_room(0)
+
+    def __call__(
+        self, indices: NDArray[np.int64], values: NDArray[Any]
+    ) -> tuple[NDArray[np.int64], NDArray[Any]]:
+        """The distinct rows in the order of their coming, and their sums, good until the next
+        call. Both arguments are contiguous, and `values` has a row for each of the indices."""
+        record, count = self._record, indices.size
+        assert values.nbytes == count * record.row_bytes
+        most = record.distinct + count if record.keeps_rows else count
+        if count > len(self._links) or min(most, record.length) > record.room:
+            self._make_room(count)
+        if compiled := ROUTINES.compiled():
+            record.threads = values.nbytes // BYTES_FOR_A_THREAD
+            if record.threads > 1:
+                record.threads, record.share, record.board = self._enlist(record.threads)
+                record.block = ROUTINES.addresses["block"]
+            distinct = compiled.add_up(self._address, address(indices), address(values), count)
+        else:
+            distinct = self._add_up(indices.ravel(), values)
+        if distinct < 0:
+            raise self.outside(indices.flat[-1 - distinct])
+        is_summed = record.keeps_rows or distinct < count
+        return self._rows[:distinct], self._sums[:distinct] if is_summed else values
+
+    def outside(self, index: int) -> IndexError:
+        rows = self._record.length
+        return IndexError(f"{self._name} has the row index {index}, but there are {rows} rows")
+
+    def _make_room(self, count: int) -> None:
+        record, old = self._record, self._rows
+        known = record.distinct if record.keeps_rows else 0
+        record.room = room = min(2 * (known + count), record.length)
+        self._rows, self._links = np.empty(room, np.int64), np.empty(2 * count, np.int64)
+        self._rows[:known] = old[:known]
+        self._sums = np.zeros((room, self._sums.shape[1]), self._sums.dtype)
+        self._is_filled, self._firsts = np.zeros(room, np.int8), np.empty(room, np.int64)
+        self._table, record.bits = np.empty(4 * max(room, 2 * count) + 2, np.int64), 0
+        for name in ("rows", "links", "sums", "is_filled", "firsts", "table"):
+            setattr(record, name, address(getattr(self, f"_{name}")))
+
+    def _add_up(self, indices: NDArray[np.int64], values: NDArray[Any]) -> int:
+        """As the routine of this name, by sorting."""
+        record, sums, count = self._record, self._sums, len(indices)
+        known, indices = record.distinct if record.keeps_rows else 0, indices.copy()
+        if (is_outside := (indices < record.least_index) | (indices >= record.length)).any():
+            return -1 - int(is_outside.argmax())
+        indices[indices < 0] += record.length
+        every = np.concatenate([self._rows[:known], indices])
+        rows, firsts, ranks = np.unique(every, return_index=True, return_inverse=True)
+        order, distinct = firsts.argsort(), len(rows)
+        self._rows[:distinct] = rows[order]
+        slots = order.argsort()[ranks[known:]]
+        record.distinct, record.bits, self._is_filled[:distinct] = distinct, 0, True
+        if record.keeps_rows or distinct < count:
+            sums[:known] = 0
+            sums[known:distinct] = -np.zeros((), sums.dtype)  # unlike +0, this changes no term
+            places = np.add.outer(slots * sums.shape[1], np.arange(sums.shape[1]))
+            with np.errstate(all="ignore"):  # `at` is many times faster on flat arrays
+                np.add.at(sums.ravel(), places.ravel(), values.ravel())
+        return distinct

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from thalweg.kernels import choice
 from thalweg.kernels.memory import address
-from thalweg.kernels.native.team import Enlist
+from thalweg.kernels.native.team import BYTES_FOR_A_THREAD, Enlist
 from thalweg.kernels.native.tiers import Routines
 from thalweg.kernels.records import BLOCK, TOTALS, Job, QueuedJob
 from thalweg.kernels.table import Table
@@ -19,7 +19,6 @@ from thalweg.program import encoding
 from thalweg.program.trace import Program
 
 ROUTINES = Routines("kernels.native.routines.sweep", block=2, run=1)
-_BYTES_FOR_A_THREAD = 1 << 18
 _BEYOND_CACHE = 1 << 22  # elements
 
 
@@ -96,7 +95,13 @@ class NativeSweep:
         shared = np.zeros((arrays, code.shared_terms))
         partials = np.zeros((sum(table.sizes) // BLOCK + 2, TOTALS))
         self.totals: Sequence[float] = partials[-1].data
-        self._table, self._enlist, self._kept = table, enlist, (settings, shared, partials)
+        scattered = [
+            0 if c.packed else 2 if c.dtype == "bfloat16" else np.dtype(c.dtype).itemsize
+            for c in program.columns
+        ]
+        itemsizes = np.array(scattered, np.int64)
+        self._table, self._enlist = table, enlist
+        self._kept = settings, shared, partials, itemsizes
         self._job = Job(
             prepare=code.prepare,
             loop=code.loop,
@@ -105,6 +110,8 @@ class NativeSweep:
             grain=encoding.BLOCK * program.has_blocks,
             table=address(table.words),
             arrays=arrays,
+            columns=len(itemsizes) if program.stores else 0,
+            itemsizes=address(itemsizes),
             table_stride=table.words.shape[1] * 8,
             settings=address(settings),
             carried=address(self.carried),
@@ -117,7 +124,7 @@ class NativeSweep:
             totals=address(partials[-1]),
         )
         self._address = ctypes.c_void_p(ctypes.addressof(self._job))
-        self._grain = max(BLOCK, _BYTES_FOR_A_THREAD // code.element_bytes)
+        self._grain = max(BLOCK, BYTES_FOR_A_THREAD // code.element_bytes)
         self._is_small = table.size < 2 * self._grain
 
     def as_queued(self, limit: float) -> QueuedJob | None:

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from thalweg.given import as_array
 from thalweg.kernels.memory import address
 from thalweg.kernels.native.binder import Expected
-from thalweg.kernels.rows import Rows
+from thalweg.kernels.native.team import enlist
+from thalweg.kernels.rows import RowAdder
 from thalweg.optimizer.formula import AVERAGE, STAMPS, STEP
 from thalweg.optimizer.group import Group
 from thalweg.optimizer.interpreted import InterpretedUpdate
-from thalweg.optimizer.sparse import as_rows, caught_up
+from thalweg.optimizer.sparse import Rows, as_rows, caught_up
 
 ORDER = "memory_order"
 """The axes, outermost first. Blocks of 8-bit state follow them."""
@@ -39,6 +40,7 @@ class Parameter:
         self._unpermute = [self._axes.index(axis) for axis in range(array.ndim)]
         self._in_c_order = array.flags.c_contiguous or self._axes == sorted(self._axes)
         self._gradient_buffer: NDArray[Any] | None = None
+        self._adders: dict[str, RowAdder] = {}
         self._seen: tuple[Any, ...] = ()
         self._held: tuple[Any, ...] = ()
         self._touched: Any = ...
@@ -160,19 +162,33 @@ class Parameter:
     def _take_rows(self, rows: Rows, name: str, is_shared: Any) -> None:
         if not self.group.takes_rows:
             raise ValueError(f"{name} is sparse, and 8-bit state or whole arrays need a dense one")
-        with np.errstate(over="ignore"):
-            values = np.require(self._numbers(rows.values, name), self.dtype, ["C", "A"])
-        values = values.copy() if is_shared(values) else values
-        indices, width = rows.indices, math.prod(self.shape[1:]) * self._reals
+        touched, values = self._summed(rows.indices, self._numbers(rows.values, name), name)
+        if values.dtype != self.dtype or (len(touched) == rows.indices.size and is_shared(values)):
+            with np.errstate(over="ignore"):
+                values = values.astype(self.dtype)
+        indices, width = touched, math.prod(self.shape[1:]) * self._reals
         if not self._in_c_order:  # a row is scattered, so each element is a row of its own
             steps = [stride // self.dtype.itemsize for stride in self._x.strides]
             indices = indices * steps[0]
             for length, step in zip(self.shape[1:], steps[1:], strict=True):
                 indices = np.add.outer(indices, np.arange(length) * step)
             indices, width = indices.ravel(), self._reals
-        self._held, self._touched = (values, indices), rows.indices
+        self._held, self._touched = (values, indices), touched
         self.group.table.point(".g", values, self.row)
         self.group.table.visit_rows(self.row, indices, width)
+
+    def _summed(
+        self, indices: NDArray[Any], values: NDArray[Any], name: str
+    ) -> tuple[NDArray[np.int64], NDArray[Any]]:
+        """In the gradient's own precision, or else in double."""
+        kind = values.dtype.char
+        kind = kind if kind in "fFD" else "D" if kind == "G" else "d"
+        if (add := self._adders.get(kind)) is None:
+            length, width = self.shape[0], math.prod(self.shape[1:])
+            add = self._adders[kind] = RowAdder(name, length, width, kind, enlist, wraps=True)
+        if indices.dtype.kind == "u" and indices.max(initial=0) >= self.shape[0]:
+            raise add.outside(indices.max())  # as int64 it might count from the end
+        return add(_as_one_run(indices, np.int64), _as_one_run(values, kind))
 
     def _numbers(self, gradient: Any, name: str) -> NDArray[Any]:
         g = as_array(gradient)
@@ -193,6 +209,11 @@ class Parameter:
                 raise ValueError(f"{self.name} is complex, so its state cannot be bfloat16 or int8")
             flat = flat.view(np.result_type(flat, np.complex64))
         return flat.reshape([self.shape[axis] for axis in self._axes]).transpose(self._unpermute)
+
+
+def _as_one_run(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
 
 
 def _require_array(array: Any, name: str) -> None:

@@ -2,16 +2,22 @@
 
 import math
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thalweg.given import as_array
-from thalweg.kernels.rows import Rows, summed
 from thalweg.rules.options import toward
 
 _FORGOTTEN = -800.0  # a logarithm whose exponential is zero
+
+
+class Rows(NamedTuple):
+    """Indices along the first axis, which may repeat, and a gradient for each."""
+
+    indices: NDArray[Any]
+    values: NDArray[Any]
 
 
 def as_rows(gradient: Any, shape: tuple[int, ...], name: str) -> Rows | None:
@@ -35,7 +41,7 @@ def _from_pair(
         )
     if values.dtype.kind not in "fiuc":
         raise TypeError(f"{name} must hold numbers, not {values.dtype}")
-    return summed(indices, values.reshape(indices.size, *shape[1:]), shape[0], name)
+    return Rows(indices, values)
 
 
 def _from_matrix(matrix: Any, shape: tuple[int, ...], name: str) -> Rows:

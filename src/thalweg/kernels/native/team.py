@@ -12,6 +12,8 @@ from thalweg.settings import Range
 
 ROUTINES = Routines("kernels.native.routines.team", join=1, serve=1, share=5)
 _THREADS = Range(f"a whole number from 1 to {MAX_THREADS}", lambda v: 1 <= v <= MAX_THREADS, True)
+BYTES_FOR_A_THREAD = 1 << 18
+"""The least traffic that pays for one."""
 _DEFAULT_CEILING = 16  # more threads than this add no memory bandwidth
 
 _Word = ctypes.c_ssize_t

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from operator import attrgetter, is_
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from thalweg.backends.torch.internals import entries
 from thalweg.backends.torch.steps.binder import ROUTINES, TensorBinder, can_bind
-from thalweg.backends.torch.steps.coasting import CoastingRows
-from thalweg.backends.torch.steps.lane import Lane, outside, require_memory, require_shape
+from thalweg.backends.torch.steps.lane import Lane, require_memory, require_shape
+from thalweg.backends.torch.steps.sparse import SparseRows
 from thalweg.backends.torch.tensors import (
     dense_strides,
     dtype_name,
@@ -26,9 +25,9 @@ from thalweg.backends.torch.tensors import (
     local_gradient,
 )
 from thalweg.kernels.records import CHANGED
-from thalweg.kernels.rows import summed
 from thalweg.kernels.sweep import make_sweep
 from thalweg.kernels.table import Table
+from thalweg.optimizer.formula import AVERAGE
 
 _address, _stride, _size = Tensor.data_ptr, Tensor.stride, attrgetter("nbytes")
 
@@ -59,8 +58,9 @@ class TableLane(Lane):
             self.table.addresses(name)[:] = [_address(local(e[key])) for e in self.entries]
         self._gradient_cells = self.table.addresses(".g")
         self._held: list[Any] = []
-        self._idle: list[tuple[int, Tensor | None]] = []
-        self._coasting: dict[int, CoastingRows] = {}
+        self._idle: list[int] = []
+        self._sparse: dict[int, SparseRows] = {}
+        self._averages = AVERAGE in self.formula.arrays
         self._moving = self.params
         self._binder: TensorBinder | None = None
         is_plain = not (self._is_distributed or self._staged or any(x.is_complex() for x in xs))
@@ -100,8 +100,11 @@ class TableLane(Lane):
         return self._take_with_care(list(map(local_gradient, self.params)))
 
     def update(self) -> None:
-        for row, visited in self._idle:
-            self._average_the_rest(row, visited)
+        if self._averages:
+            for row in self._idle:
+                self._average_the_rest(row)
+            for row in self._sparse.keys() - self._idle:
+                self._average_the_rest(row, self._sparse[row].indices())
         for row, copy in self._staged.items():
             copy.copy_(local(self.params[row]).detach())
         self._launch()
@@ -122,17 +125,39 @@ class TableLane(Lane):
 
     def _take_with_care(self, grads: list[Tensor | None]) -> bool:
         """At a few microseconds for each tensor."""
-        self._idle, self._moving = [], []
-        table, ready, indices = self.table, list(grads), []
-        for row, (param, grad) in enumerate(zip(self.params, grads, strict=True)):
-            if dtype_name(param) != self.kind.dtype:
-                return False
-            if grad is None:
-                table.visit_none(row)
-                self._idle.append((row, None))
-                continue
-            x, strides = local(param), self._strides[row]
-            require_shape(grad, x, "a gradient")
+        self._idle, self._moving, self._held = [], [], []
+        is_as_given = True
+        for row, grad in enumerate(grads):
+            param, sparse = self.params[row], self._sparse.get(row)
+            if grad is None or sparse is None or not sparse.suits(param, grad):
+                if not self._fits(param, grad):
+                    return False
+                if grad is None:
+                    self.table.visit_none(row)
+                    self._gradient_cells[row] = 0
+                    self._idle.append(row)
+                    continue
+                if grad.layout == torch.strided or not self.visits_rows:
+                    is_as_given &= self._take_whole(row, grad)
+                    continue
+                if not (self.takes_rows and local(param).is_contiguous()):
+                    return False
+                sparse, grad = self._rows_for(row, grad)
+            self._gradient_cells[row], values = sparse.take(grad)
+            self.table.visit_rows(row, sparse.rows, sparse.width)
+            self._held.append(values)
+            self._moving.append(param)
+        self._table_changed()
+        if is_as_given and not self._sparse:
+            self._bind_from_now(grads)
+        return True
+
+    def _fits(self, param: Tensor, grad: Tensor | None) -> bool:
+        """False if they need another lane. An error if none would take them."""
+        if dtype_name(param) != self.kind.dtype:
+            return False
+        if grad is not None:
+            require_shape(grad, x := local(param), "a gradient")
             if dtype_name(grad) != self.kind.gradient_dtype or not has_own_memory(grad):
                 return False
             if grad.is_complex() != x.is_complex() or grad.device != x.device:
@@ -140,57 +165,37 @@ class TableLane(Lane):
                     f"a gradient is {grad.dtype} on {grad.device}, "
                     f"and its parameter is {x.dtype} on {x.device}"
                 )
-            self._moving.append(param)
-            if grad.layout != torch.strided and self.visits_rows:
-                if not (self.takes_rows and x.is_contiguous()):
-                    return False
-                ready[row], visited, rows = self._visit_rows(row, grad)
-                indices.append(rows)
-                self._idle.append((row, visited))
-                continue
-            require_memory(grad)
-            self._coasting.pop(row, None)
-            if not lies_like(grad, strides):
-                copy = torch.empty_like(x, dtype=grad.dtype)
-                ready[row] = copy.copy_(grad.detach().to_dense())
-            table.visit_all(row)
-        self._held = [*ready, *indices]
-        self._gradient_cells[:] = [0 if g is None else _address(g) for g in ready]
-        self._table_changed()
-        if self._awaits_binder and ROUTINES.compiled():
-            self._awaits_binder, cells, dtype = (
-                False,
-                self._gradient_cells,
-                self.kind.gradient_dtype,
-            )
-            self._binder = TensorBinder(self.params, self.entries, self._keys, dtype, cells)
-        if self._binder and not self._coasting and all(map(is_, ready, grads)):
-            self._binder.expect(grads)
-            self._bind = self._binder.bind
         return True
 
-    def _visit_rows(self, row: int, grad: Tensor) -> tuple[Tensor, Tensor, NDArray[np.int64]]:
-        grad = grad.detach().to_sparse_coo()
-        visited, values = entries(grad)
-        lengths = grad.shape[: len(visited)]
-        try:
-            indices = np.ravel_multi_index(tuple(visited.numpy()), lengths)
-        except ValueError:  # torch does not check a sparse tensor that it is given
-            raise outside(grad) from None
-        wide = values.to(torch.promote_types(values.dtype, torch.float32)).numpy(force=True)
-        rows, sums = summed(indices, wide, lengths.numel(), "a sparse gradient")
-        width = values.shape[1:].numel() * (2 if values.is_complex() else 1)
-        values = torch.from_numpy(sums).to(values.dtype).contiguous()
-        if self.rows_coast:
-            momentum, coasting = self.entries[row][self.array_keys[0]], self._coasting.get(row)
-            is_alike = coasting is not None and coasting.lengths == lengths
-            if coasting is None or not (is_alike and coasting.is_of(momentum)):
-                coasting = self._coasting[row] = CoastingRows(momentum, lengths, values)
-            rows, values = coasting.spread(rows, values)
-            if self.tuning.rule.average is not None:
-                visited = torch.from_numpy(np.array(np.unravel_index(rows, lengths)))
-        self.table.visit_rows(row, rows, width)
-        return values, visited, rows
+    def _take_whole(self, row: int, grad: Tensor) -> bool:
+        """Returns whether it needed no staging."""
+        require_memory(grad)
+        self._sparse.pop(row, None)
+        if not (is_as_given := lies_like(grad, self._strides[row])):
+            copy = torch.empty_like(local(self.params[row]), dtype=grad.dtype)
+            grad = copy.copy_(grad.detach().to_dense())
+        self._gradient_cells[row] = _address(grad)
+        self.table.visit_all(row)
+        self._held.append(grad)
+        self._moving.append(self.params[row])
+        return is_as_given
+
+    def _rows_for(self, row: int, grad: Tensor) -> tuple[SparseRows, Tensor]:
+        """And the gradient in COO."""
+        param, sparse, grad = self.params[row], self._sparse.get(row), grad.detach().to_sparse_coo()
+        if sparse is None or not sparse.suits(param, grad):
+            momentum = self.entries[row][self.array_keys[0]] if self.rows_coast else None
+            sparse = self._sparse[row] = SparseRows(param, grad, momentum)
+        return sparse, grad
+
+    def _bind_from_now(self, grads: list[Tensor | None]) -> None:
+        if self._awaits_binder and ROUTINES.compiled():
+            dtype, cells = self.kind.gradient_dtype, self._gradient_cells
+            self._binder = TensorBinder(self.params, self.entries, self._keys, dtype, cells)
+            self._awaits_binder = False
+        if self._binder:
+            self._binder.expect(grads)
+            self._bind = self._binder.bind
 
 
 class KernelLane(TableLane):

@@ -43,6 +43,7 @@ _TWINS = {
     portable.flags: machine.view(numba.int8),
     portable.each: range,
     portable.call: machine.call,
+    portable.prefetch: machine.prefetch,
     portable.vector: machine.array,
     portable.matrix: machine.array,
     ops.where: _where,

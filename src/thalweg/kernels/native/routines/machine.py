@@ -84,6 +84,14 @@ def ask(build: Any, function: Any, *arguments: Any) -> Any:
 
 
 @_integer
+def prefetch(build: Any, address: Any) -> None:
+    line, small = _word(build, address), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [line.type, small, small, small])
+    fetch = cgutils.get_or_insert_function(build.module, kind, "llvm.prefetch.p0")
+    build.call(fetch, [line, small(1), small(3), small(1)])  # to write, to keep, data
+
+
+@_integer
 def atomic_read(build: Any, address: Any) -> Any:
     return build.load_atomic(_word(build, address), "seq_cst", 8)
 

@@ -58,6 +58,10 @@ def call(function: int, *arguments: int) -> None:
     _functions[function](*arguments)
 
 
+def prefetch(address: int) -> None:
+    """Once compiled, ask for a line of memory that is about to be written."""
+
+
 def stand_in(function: Callable[..., Any]) -> int:
     """An address at which `call` finds a Python function. No compiled routine may be given it."""
     address = next(_stand_ins)

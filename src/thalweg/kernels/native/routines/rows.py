@@ -2,45 +2,94 @@
 
 from typing import Any
 
-from thalweg.kernels.native.routines.portable import doubles, singles, words
+from thalweg.kernels.native.routines.portable import call, doubles, flags, singles, words
+from thalweg.kernels.records import RowSums
 
-__all__ = ["add", "number"]
+__all__ = ["add_up", "block"]
 
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_ROWS = 64
+"""The sums that a thread takes at a time."""
+_record = RowSums.from_address
 
 
-def number(rows: int, count: int, length: int, slots: int, bits: int) -> int:
-    """Move the distinct rows to the front, in their order, and write each row's place among them
-    into `slots`. Returns how many there are, or −1 − i if row i is not one of `length`.
-
-    A hash table of 2^bits zeros, more than `count`, follows the slots.
-    """
-    indices, table, mask, distinct = words(rows), words(slots + 8 * count), (1 << bits) - 1, 0
-    for i in range(count):
-        row = indices[i] + length if indices[i] < 0 else indices[i]
-        if not 0 <= row < length:
+def _number(address: int, indices: int, count: int) -> int:
+    """Find the distinct rows, and link the terms of each. Returns how many there are, or −1 − i if
+    index i is out of range."""
+    own = _record(address)
+    links, firsts = words(own.links), words(own.firsts)
+    for i in range(count):  # each is read once, so that nobody can change it after the check
+        index = words(indices)[i]
+        if not own.least_index <= index < own.length:
             return -1 - i
-        at = (row * _GOLDEN >> 64 - bits) & mask
-        while table[at] and indices[table[at] - 1] != row:
-            at = (at + 1) & mask
-        if not table[at]:
-            indices[distinct] = row
-            table[at] = distinct = distinct + 1
-        words(slots)[i] = table[at] - 1
+        links[i] = index + own.length if index < 0 else index
+    if not own.keeps_rows:
+        _start_table(own, 0, count)
+    elif not own.bits:
+        _start_table(own, own.distinct, own.room)
+    for i in range(count):
+        links[i] = _slot_of(own, links[i])
+    for slot in range(own.distinct):
+        firsts[slot] = -1
+    for i in range(count - 1, -1, -1):
+        slot = links[i]
+        links[i], firsts[slot] = firsts[slot], i
+    return own.distinct
+
+
+def add_up(address: int, indices: int, values: int, count: int) -> int:
+    """As `_number`, and then write the sums, unless they would be the values themselves."""
+    own, distinct = _record(address), _number(address, indices, count)
+    if distinct >= 0 and (own.keeps_rows or distinct < count):
+        own.values, blocks = values, (distinct + _ROWS - 1) // _ROWS
+        if own.threads > 1:
+            call(own.share, own.board, own.block, address, blocks, own.threads)
+        else:
+            for which in range(blocks):
+                block(address, which)
     return distinct
 
 
-def add(values: int, sums: int, slots: int, count: int, row_bytes: int, itemsize: int) -> int:
-    filled = 0
-    for i in range(count):
-        slot, row = words(slots)[i], values + i * row_bytes
-        total, is_first = sums + slot * row_bytes, slot == filled
-        filled += is_first
-        if itemsize == 4:
-            _add(singles(total), singles(row), row_bytes >> 2, is_first)
-        else:
-            _add(doubles(total), doubles(row), row_bytes >> 3, is_first)
+def block(address: int, which: int) -> int:
+    """Each sum is taken in the order of its terms, so threads change no bit."""
+    own = _record(address)
+    size = own.row_bytes
+    for slot in range(which * _ROWS, min((which + 1) * _ROWS, own.distinct)):
+        total, i, is_first = own.sums + slot * size, words(own.firsts)[slot], True
+        if i < 0 and flags(own.is_filled)[slot]:
+            for k in range(size >> 2):
+                singles(total)[k] = 0
+        flags(own.is_filled)[slot] = i >= 0
+        while i >= 0:
+            if own.itemsize == 4:
+                _add(singles(total), singles(own.values + i * size), size >> 2, is_first)
+            else:
+                _add(doubles(total), doubles(own.values + i * size), size >> 3, is_first)
+            i, is_first = words(own.links)[i], False
     return 0
+
+
+def _start_table(own: Any, known: int, room: int) -> None:
+    """A hash table that stays under half full."""
+    own.bits, own.distinct = 1, 0
+    while 1 << own.bits <= 2 * room:
+        own.bits += 1
+    for at in range(1 << own.bits):
+        words(own.table)[at] = 0
+    for slot in range(known):
+        _slot_of(own, words(own.rows)[slot])
+
+
+def _slot_of(own: Any, row: int) -> int:
+    """A row's place among the distinct ones, which it joins if it is new."""
+    rows, table, mask = words(own.rows), words(own.table), (1 << own.bits) - 1
+    at = (row * _GOLDEN >> 64 - own.bits) & mask
+    while table[at] and rows[table[at] - 1] != row:
+        at = (at + 1) & mask
+    if not table[at]:
+        rows[own.distinct] = row
+        table[at] = own.distinct = own.distinct + 1
+    return table[at] - 1
 
 
 def _add(total: Any, row: Any, width: int, is_first: bool) -> None:

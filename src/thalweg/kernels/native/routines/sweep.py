@@ -1,15 +1,17 @@
 """Walk a table of arrays in blocks, and call a program's loop on each stretch."""
 
 import ctypes
+from typing import Any
 
 from thalweg.kernels.native.routines.chain import fold
-from thalweg.kernels.native.routines.portable import call, words
+from thalweg.kernels.native.routines.portable import call, prefetch, words
 from thalweg.kernels.records import BLOCK, TOTALS, Entry, Job
 
 __all__ = ["block", "run"]
 
 _job, _entry = Job.from_address, Entry.from_address
 _HEAD = ctypes.sizeof(Entry)
+_ROWS_AHEAD, _BYTES_AHEAD = 6, 512
 
 
 def block(address: int, number: int) -> int:
@@ -43,6 +45,8 @@ def block(address: int, number: int) -> int:
             row = packed_at // entry.width
             column = packed_at - row * entry.width
             at = words(entry.rows)[row] * entry.width + column
+            if (row + _ROWS_AHEAD) * entry.width < entry.size:
+                _fetch_row(job, head, words(entry.rows)[row + _ROWS_AHEAD])
             if count > entry.width - column:
                 count = entry.width - column
         position += count
@@ -53,6 +57,16 @@ def block(address: int, number: int) -> int:
         shared = job.shared + array * job.shared_stride
         call(job.loop, head + _HEAD, at, packed_at, count, shared, partials)
     return 0
+
+
+def _fetch_row(job: Any, head: int, row: int) -> None:
+    """The processor cannot guess where the rows of a sparse gradient lie."""
+    width = _entry(head).width
+    for column in range(job.columns):
+        size = width * words(job.itemsizes)[column]
+        start = words(head + _HEAD)[column] + row * size
+        for offset in range(0, min(size, _BYTES_AHEAD), 64):
+            prefetch(start + offset)
 
 
 def run(address: int) -> int:
