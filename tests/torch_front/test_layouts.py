@@ -221,7 +221,7 @@ def test_adam_takes_a_sparse_gradient_as_the_dense_one(path):
 def test_a_sparse_index_out_of_range_is_refused(path):
     p = torch.zeros(4, 2)
     p.grad = torch.sparse_coo_tensor([[1, 9]], torch.ones(2, 2), (4, 2), check_invariants=False)
-    with pytest.raises(IndexError, match="outside its shape|but there are"):
+    with pytest.raises(IndexError, match=r"outside its shape|index 9, but there are 4"):
         optim.SparseAdam([p], **path).step()
 
 

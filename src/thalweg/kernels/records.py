@@ -23,11 +23,11 @@ class Entry(ctypes.Structure):
     """The head of a row of a table. The addresses of the row's arrays follow it.
 
     `size` counts the gradient's elements, and is -1 if there is no gradient. A row-sparse gradient
-    has `rows`, the address of its indices, and `width` elements in each row. `end` is the sum of
-    the sizes so far.
+    has `rows`, the address of its indices, and `width` elements in each row. Its rows lie end
+    to end, unless `sources` has the address of their offsets. `end` is the sum of the sizes so far.
     """
 
-    _fields_ = fields("size rows width end")
+    _fields_ = fields("size rows width sources end")
 
 
 class Job(ctypes.Structure):
@@ -47,8 +47,8 @@ class RowSums(ctypes.Structure):
     ends a list. `table` has 2^bits words, and is to be built anew if `bits` is zero."""
 
     _fields_ = fields(
-        "length least_index row_bytes itemsize keeps_rows block share board threads "
-        "room distinct rows sums is_filled firsts links values table bits"
+        "length least_index row_bytes itemsize keeps_rows packs block share board threads "
+        "room distinct rows sums zeros sources firsts links values table bits"
     )
 
 

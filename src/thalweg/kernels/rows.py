@@ -22,6 +22,9 @@ class RowAdder:
     all that it has had since, with zeros where the gradient lacks them.
     """
 
+    sources = 0
+    """After a call that need not pack: zero, or where each sum lies, as in `records.Entry`."""
+
     def __init__(
         self,
         name: str,
@@ -34,6 +37,7 @@ class RowAdder:
     ) -> None:
         self._name, self._enlist, self._sums = name, enlist, np.empty((0, width), dtype)
         self._rows = np.empty(0, np.int64) if kept is None else kept
+        self._zeros = np.zeros(width, dtype)
         self._record = RowSums(
             length=length,
             least_index=-length if wraps else 0,
@@ -46,17 +50,18 @@ class RowAdder:
         self._make_room(0)
 
     def __call__(
-        self, indices: NDArray[np.int64], values: NDArray[Any]
+        self, indices: NDArray[np.int64], values: NDArray[Any], packs: bool = True
     ) -> tuple[NDArray[np.int64], NDArray[Any]]:
         """The distinct rows in the order of their coming, and their sums, good until the next
-        call. Both arguments are contiguous, and `values` has a row for each of the indices."""
+        call. Both arrays are contiguous, and `values` has a row for each of the indices. Unless it
+        `packs`, it may leave a lone term where it is."""
         record, count = self._record, indices.size
         assert values.nbytes == count * record.row_bytes
         most = record.distinct + count if record.keeps_rows else count
         if count > len(self._links) or min(most, record.length) > record.room:
             self._make_room(count)
         if compiled := ROUTINES.compiled():
-            record.threads = values.nbytes // BYTES_FOR_A_THREAD
+            record.packs, record.threads = packs, values.nbytes // BYTES_FOR_A_THREAD
             if record.threads > 1:
                 record.threads, record.share, record.board = self._enlist(record.threads)
                 record.block = ROUTINES.addresses["block"]
@@ -66,6 +71,7 @@ class RowAdder:
         if distinct < 0:
             raise self.outside(indices.flat[-1 - distinct])
         is_summed = record.keeps_rows or distinct < count
+        self.sources = record.sources if is_summed and compiled and not packs else 0
         return self._rows[:distinct], self._sums[:distinct] if is_summed else values
 
     def outside(self, index: int) -> IndexError:
@@ -78,10 +84,10 @@ class RowAdder:
         record.room = room = min(2 * (known + count), record.length)
         self._rows, self._links = np.empty(room, np.int64), np.empty(2 * count, np.int64)
         self._rows[:known] = old[:known]
-        self._sums = np.zeros((room, self._sums.shape[1]), self._sums.dtype)
-        self._is_filled, self._firsts = np.zeros(room, np.int8), np.empty(room, np.int64)
+        self._sums = np.empty((room, self._sums.shape[1]), self._sums.dtype)
+        self._sources, self._firsts = np.empty((2, room), np.int64)
         self._table, record.bits = np.empty(4 * max(room, 2 * count) + 2, np.int64), 0
-        for name in ("rows", "links", "sums", "is_filled", "firsts", "table"):
+        for name in ("rows", "links", "sums", "zeros", "sources", "firsts", "table"):
             setattr(record, name, address(getattr(self, f"_{name}")))
 
     def _add_up(self, indices: NDArray[np.int64], values: NDArray[Any]) -> int:
@@ -96,7 +102,7 @@ class RowAdder:
         order, distinct = firsts.argsort(), len(rows)
         self._rows[:distinct] = rows[order]
         slots = order.argsort()[ranks[known:]]
-        record.distinct, record.bits, self._is_filled[:distinct] = distinct, 0, True
+        record.distinct, record.bits = distinct, 0
         if record.keeps_rows or distinct < count:
             sums[:known] = 0
             sums[known:distinct] = -np.zeros((), sums.dtype)  # unlike +0, this changes no term

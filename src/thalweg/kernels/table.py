@@ -41,16 +41,19 @@ class Table:
         return self.words[:, self._positions[name]]
 
     def visit_all(self, row: int) -> None:
-        self._visit(row, self.sizes[row], 0, 0)
+        self._visit(row, self.sizes[row])
 
     def visit_none(self, row: int) -> None:
-        self._visit(row, -1, 0, 0)
+        self._visit(row, -1)
 
-    def visit_rows(self, row: int, indices: NDArray[np.int64], width: int) -> None:
-        """Visit only the runs of `width` elements at `indices`, which must be distinct."""
-        self._visit(row, len(indices) * width, address(indices), width)
+    def visit_rows(
+        self, row: int, indices: NDArray[np.int64], width: int, sources: int = 0
+    ) -> None:
+        """Visit only the runs of `width` elements at `indices`, which must be distinct. Only a
+        native sweep takes `sources`; see `Entry`."""
+        self._visit(row, len(indices) * width, address(indices), width, sources)
 
-    def _visit(self, row: int, size: int, indices: int, width: int) -> None:
+    def _visit(self, row: int, size: int, rows: int = 0, width: int = 0, sources: int = 0) -> None:
         cells, at = self.cells, row * self.words.shape[1]
         self.size += max(size, 0) - max(cells[at], 0)
-        cells[at], cells[at + 1], cells[at + 2] = size, indices, width
+        cells[at], cells[at + 1], cells[at + 2], cells[at + 3] = size, rows, width, sources

@@ -44,8 +44,8 @@ class SparseRows:
         momentum = self._momentum()
         return momentum is not None and version_of(momentum) == self._version is not None
 
-    def take(self, grad: Tensor) -> tuple[int, Any]:
-        """The address of a gradient for each of `rows`, and what keeps that alive."""
+    def take(self, grad: Tensor, packs: bool) -> tuple[int, int, Any]:
+        """The address of the rows' gradients, their `sources`, and what keeps them alive."""
         indices, values = entries(grad)
         flat = indices.numpy()
         if len(self._lengths) != 1:
@@ -55,11 +55,11 @@ class SparseRows:
                 raise outside(grad) from None
         wide = values if self._wide is None else values.to(self._wide)
         arrays = np.ascontiguousarray(flat), np.ascontiguousarray(wide.numpy(force=True))
-        self.rows, sums = self._add(*arrays)
+        self.rows, sums = self._add(*arrays, packs or self._wide is not None)
         if self._wide is None:
-            return address(sums), sums
+            return address(sums), self._add.sources, arrays
         narrow = torch.from_numpy(sums).to(grad.dtype)
-        return narrow.data_ptr(), narrow
+        return narrow.data_ptr(), 0, narrow
 
     def indices(self) -> Tensor:
         """Of `rows`, a column each."""

@@ -25,7 +25,7 @@ from thalweg.backends.torch.tensors import (
     local_gradient,
 )
 from thalweg.kernels.records import CHANGED
-from thalweg.kernels.sweep import make_sweep
+from thalweg.kernels.sweep import NativeSweep, make_sweep
 from thalweg.kernels.table import Table
 from thalweg.optimizer.formula import AVERAGE
 
@@ -40,6 +40,7 @@ class TableLane(Lane):
     """
 
     takes_rows = False
+    _needs_packing = True
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -143,8 +144,8 @@ class TableLane(Lane):
                 if not (self.takes_rows and local(param).is_contiguous()):
                     return False
                 sparse, grad = self._rows_for(row, grad)
-            self._gradient_cells[row], values = sparse.take(grad)
-            self.table.visit_rows(row, sparse.rows, sparse.width)
+            self._gradient_cells[row], sources, values = sparse.take(grad, self._needs_packing)
+            self.table.visit_rows(row, sparse.rows, sparse.width, sources)
             self._held.append(values)
             self._moving.append(param)
         self._table_changed()
@@ -209,6 +210,7 @@ class KernelLane(TableLane):
         self._update = make_sweep(
             self.formula.update(), self.table, coefficients, enlist, flush=True
         )
+        self._needs_packing = not {type(self._measure), type(self._update)} <= {NativeSweep}
         self._largest_slot = int(self.formula.scales)
         return self._update.carried
 

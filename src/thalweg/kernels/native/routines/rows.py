@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from thalweg.kernels.native.routines.portable import call, doubles, flags, singles, words
+from thalweg.kernels.native.routines.portable import call, doubles, integers, singles, words
 from thalweg.kernels.records import RowSums
 
 __all__ = ["add_up", "block"]
@@ -40,32 +40,39 @@ def _number(address: int, indices: int, count: int) -> int:
 def add_up(address: int, indices: int, values: int, count: int) -> int:
     """As `_number`, and then write the sums, unless they would be the values themselves."""
     own, distinct = _record(address), _number(address, indices, count)
-    if distinct >= 0 and (own.keeps_rows or distinct < count):
-        own.values, blocks = values, (distinct + _ROWS - 1) // _ROWS
-        if own.threads > 1:
-            call(own.share, own.board, own.block, address, blocks, own.threads)
-        else:
-            for which in range(blocks):
-                block(address, which)
+    own.values, blocks = values, (distinct + _ROWS - 1) // _ROWS
+    if distinct < 0 or (distinct == count and not own.keeps_rows):
+        return distinct
+    if own.threads > 1:
+        call(own.share, own.board, own.block, address, blocks, own.threads)
+    else:
+        for which in range(blocks):
+            block(address, which)
     return distinct
 
 
 def block(address: int, which: int) -> int:
     """Each sum is taken in the order of its terms, so threads change no bit."""
     own = _record(address)
-    size = own.row_bytes
+    size, links = own.row_bytes, words(own.links)
     for slot in range(which * _ROWS, min((which + 1) * _ROWS, own.distinct)):
-        total, i, is_first = own.sums + slot * size, words(own.firsts)[slot], True
-        if i < 0 and flags(own.is_filled)[slot]:
-            for k in range(size >> 2):
-                singles(total)[k] = 0
-        flags(own.is_filled)[slot] = i >= 0
-        while i >= 0:
-            if own.itemsize == 4:
-                _add(singles(total), singles(own.values + i * size), size >> 2, is_first)
-            else:
-                _add(doubles(total), doubles(own.values + i * size), size >> 3, is_first)
-            i, is_first = words(own.links)[i], False
+        total, first = own.sums + slot * size, words(own.firsts)[slot]
+        if first < 0:
+            total = own.zeros
+        elif links[first] < 0:
+            total = own.values + first * size
+        else:
+            i = first
+            while i >= 0:
+                term = own.values + i * size
+                if own.itemsize == 4:
+                    _add(singles(total), singles(term), size >> 2, i == first)
+                else:
+                    _add(doubles(total), doubles(term), size >> 3, i == first)
+                i = links[i]
+        if own.packs and total != own.sums + slot * size:
+            _add(integers(own.sums + slot * size), integers(total), size >> 2, True)
+        words(own.sources)[slot] = (total - own.sums) // own.itemsize
     return 0
 
 

@@ -45,6 +45,8 @@ def block(address: int, number: int) -> int:
             row = packed_at // entry.width
             column = packed_at - row * entry.width
             at = words(entry.rows)[row] * entry.width + column
+            if entry.sources:
+                packed_at = words(entry.sources)[row] + column
             if (row + _ROWS_AHEAD) * entry.width < entry.size:
                 _fetch_row(job, head, words(entry.rows)[row + _ROWS_AHEAD])
             if count > entry.width - column:
