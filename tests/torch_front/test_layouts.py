@@ -234,3 +234,27 @@ def test_a_sparse_gradient_that_only_claims_distinct_rows_is_summed():
     expected = p.detach() - torch.tensor([[99_999], [0]])
     optim.SGD([p], lr=1).step()
     assert torch.equal(p, expected)
+
+
+def test_a_parameter_in_new_memory_keeps_its_plan():
+    def run(kind):
+        optimizer, plans = kind(params := parameters(), 0.1), []
+        for step in range(6):
+            drive(optimizer, [step])
+            plans.append(getattr(optimizer, "_plan", None))
+            if step != 2:
+                params[0].data = params[0].clamp(-0.5, 0.5)
+        assert plans[0] is plans[-1]
+        return params
+
+    assert_close(run(optim.Adam), run(torch.optim.Adam))
+
+
+def test_parameters_that_come_to_share_memory_are_stepped_in_turn():
+    def run(kind):
+        optimizer = kind(params := parameters(200_000, 200_000), lr=0.1, weight_decay=0.5)
+        drive(optimizer, 2)
+        params[1].data = params[0].data
+        return drive(optimizer, 3)
+
+    assert_close(run(optim.SGD), run(torch.optim.SGD))

@@ -182,3 +182,14 @@ def test_a_state_changes_its_precision_and_its_layout():
     drive(second, [7])
     drive(theirs, range(5, 8))
     assert_close(second.state[turned]["exp_avg"], theirs.state[p]["exp_avg"], 0.03)
+
+
+@pytest.mark.native
+def test_8_bit_state_does_without_a_kernel_that_fails_to_compile(monkeypatch):
+    def run(**path):
+        return drive(optim.Lion(parameters(300), state_dtype=torch.int8, maximize=True, **path), 3)
+
+    monkeypatch.setattr("thalweg.kernels.choice._is_native", True)
+    monkeypatch.setattr("thalweg.kernels.sweep._code", None)
+    with pytest.warns(RuntimeWarning, match="compiling failed"):
+        assert_close(run(), run(foreach=True, fused=False))

@@ -77,7 +77,7 @@ def _probe(
             step -= site.x
             y -= site.jac
             slope, bend = (float(np.einsum("i,i", np.asarray(v), step)) for v in (site.jac, y))
-            np.hypot(changes, y, out=changes)
+            _join(changes, y)
         if (
             abs(value - site.value - slope - bend / 2)
             > 100 * site.noise + (abs(slope) + abs(bend)) / 2
@@ -88,6 +88,14 @@ def _probe(
     changes /= math.sqrt(len(seeds))
     suspect = None if odd is None else _point(site, steps, odd) - site.x
     return (changes, work, suspect) if math.isfinite(work + changes.max()) else None
+
+
+def _join(lengths: Vector, y: Vector) -> None:
+    """As `np.hypot`, in place, and several times faster. Squares are in double precision."""
+    for start in range(0, len(y), _BLOCK):
+        part = slice(start, start + _BLOCK)
+        squares = np.square(lengths[part], dtype=float) + np.square(y[part], dtype=float)
+        np.sqrt(squares, out=lengths[part], casting="same_kind")
 
 
 def _fall(site: Site, steps: Vector, changes: Vector, work_each: float) -> float:

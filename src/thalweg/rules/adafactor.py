@@ -50,11 +50,11 @@ class Adafactor(Rule):
         g, shrink = weight_decay(self, x, g, h)
         decay = 1 - h.t**h.beta2_decay
         if self.factored:
-            u = g / whole(self._factored_root, g * g, decay)
+            step = whole(self._factored_step, x, g, decay, h.d)
         else:
             s.variance = mix(s.variance, g * g, decay)
-            u = g / whole(self._root, s.variance)
-        return shrink - minimum(h.lr, 1 / sqrt(h.t)) * whole(self._size, x, u, h.d) * u
+            step = whole(self._plain_step, x, g, s.variance, h.d)
+        return shrink - minimum(h.lr, 1 / sqrt(h.t)) * step
 
     @functools.cached_property
     def _unfactored(self) -> Adafactor:
@@ -63,16 +63,21 @@ class Adafactor(Rule):
     def _least(self, w: Whole) -> float:
         return w.eps if self.eps[0] is None else self.eps[0]
 
-    def _root(self, w: Whole, variance: Real) -> Real:
-        return w.xp.sqrt(variance.clip(min=self._least(w) ** 2))
+    def _plain_step(self, w: Whole, x: Real, g: Real, variance: Real, most: Real) -> Real:
+        return self._sized(w, x, g / w.xp.sqrt(variance.clip(min=self._least(w) ** 2)), most)
 
-    def _factored_root(self, w: Whole, squares: Real, decay: Real) -> Real:
+    def _factored_step(self, w: Whole, x: Real, g: Real, decay: Real, most: Real) -> Real:
+        """It makes one large array, and works in that."""
         for name, axis in (("row_var", -1), ("col_var", -2)):
-            w.slots[name] = mix(w.slots[name], squares.mean(axis=axis, keepdims=True), decay)
-        rows = w.slots["row_var"]
-        shares = rows / rows.mean(axis=-2, keepdims=True).clip(min=self._least(w))
-        return self._root(w, shares * w.slots["col_var"])
+            w.slots[name] = mix(w.slots[name], w.mean_square(g, axis), decay)
+        rows, least, tiny = w.slots["row_var"], self._least(w), w.xp.finfo(g.dtype).tiny
+        shares = rows / rows.mean(axis=-2, keepdims=True).clip(min=least)
+        u = shares.clip(min=tiny) ** -0.5 * w.slots["col_var"].clip(min=tiny) ** -0.5
+        u = w.capped(u, 1 / max(least, tiny))
+        u *= g
+        return self._sized(w, x, u, most)
 
-    def _size(self, w: Whole, x: Real, u: Real, most: Real) -> Real:
-        of_x, of_u = (w.xp.sqrt(w.mean(each * each)) for each in (x, u))
-        return of_x.clip(min=self.eps[1]) / (of_u / most).clip(min=1)
+    def _sized(self, w: Whole, x: Real, u: Real, most: Real) -> Real:
+        of_x, of_u = (w.xp.sqrt(w.mean_square(each)) for each in (x, u))
+        u *= of_x.clip(min=self.eps[1]) / (of_u / most).clip(min=1)
+        return u

@@ -25,6 +25,16 @@ class Whole:
         """Over each parameter."""
         return x.reshape(len(x), -1).mean(axis=1).reshape(-1, *[1] * (x.ndim - 1))
 
+    def mean_square(self, x: Real, axis: int | None = None) -> Real:
+        """Over each parameter, or along one axis."""
+        if axis is None:  # by rows, which threads can share
+            return self.mean(self.mean_square(x, -1)) if x.ndim > 1 else x * x
+        return self._sum_of_squares(x, axis) / x.shape[axis]
+
+    def capped(self, x: Real, most: float) -> Real:
+        """It may overwrite x."""
+        return np.minimum(x, most, out=x)
+
     def narrowed(self, x: Real, dtype: str | None) -> Real:
         """In `dtype`, where there is one. None is that whose products are fastest on the device,
         unless x has double precision."""
@@ -51,6 +61,9 @@ class Whole:
     def when(self, condition: Real, change: Callable[..., Real], *values: Real) -> Real:
         """`change(*values)` if a number says so, and otherwise the values, at no cost."""
         return change(*values) if condition else values
+
+    def _sum_of_squares(self, x: Real, axis: int) -> Real:
+        return (x * x).sum(axis=axis, keepdims=True)
 
     def _identity(self, like: Real) -> Real:
         return self.xp.eye(like.shape[-1], dtype=like.dtype)

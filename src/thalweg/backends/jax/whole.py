@@ -25,6 +25,9 @@ class ArrayWhole(Whole):
         found = function(self, *given)
         return found[0].astype(self._dtype) if jnp.ndim(found) else float(found)
 
+    def capped(self, x: Array, most: float) -> Array:
+        return jnp.minimum(x, most)
+
     def narrowed(self, x: Array, dtype: str | None) -> Array:
         if dtype is None and x.dtype != jnp.float64 and jax.default_backend() != "cpu":
             dtype = "bfloat16"

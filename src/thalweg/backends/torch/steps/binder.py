@@ -56,7 +56,7 @@ class TensorBinder:
             Slot(id(p), address(cells[row:]), p.ndim, address(axes[row]), p.numel())
             for row, p in enumerate(params)
         ]
-        self._slots, pinned = (Slot * len(slots))(*slots), (Pin * len(pins))(*pins)
+        self._slots, self._pins = (Slot * len(slots))(*slots), (Pin * len(pins))(*pins)
         device = params[0].device
         record = TensorBindings(
             **{field: function_address(getattr(LIBRARY, name)) for field, name in _SYMBOLS.items()},
@@ -68,17 +68,22 @@ class TensorBinder:
             gradient_itemsize=getattr(torch, gradient_dtype).itemsize,
             device_type=_code(f"device_type_{device.type}"),
             device_index=params[0].get_device() % 2**32,
-            pins=ctypes.addressof(pinned),
+            pins=ctypes.addressof(self._pins),
             pin_count=len(pins),
             slots=ctypes.addressof(self._slots),
             slot_count=len(slots),
         )
-        self._kept = record, pinned, axes, keys
+        self._kept = record, axes, keys
         code = ROUTINES.addresses  # called with the GIL, since they borrow references
         kind, place = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p), ctypes.addressof(record)
         self.bind = functools.partial(kind(code["bind"]), ctypes.c_void_p(place))
         """Gives MISFIT, SAME, or CHANGED if a gradient has moved. `release` must follow."""
         self.release = functools.partial(kind(code["release"]), ctypes.c_void_p(place))
+
+    def follow(self, addresses: Sequence[int]) -> None:
+        """Where the parameters are from now on."""
+        for pin, data in zip(self._pins, addresses, strict=False):
+            pin.data = data
 
     def expect(self, grads: Sequence[Tensor | None]) -> None:
         """Which parameters are to have a gradient."""

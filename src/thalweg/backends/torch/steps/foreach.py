@@ -79,6 +79,7 @@ class _Run:
         }
         self._held: list[_Sum] = []  # operands of the present operation that are still to be read
         self._target: Tensors | None = None
+        self._read_only = list(columns)
 
     def finish(self) -> None:
         program, columns = self._program, self._columns
@@ -159,7 +160,10 @@ class _Run:
         pairs = zip(operands, are_arrays, strict=True)
         given = [list(next(lists)[1]) if is_array else each.constant for each, is_array in pairs]
         found = self._call(self._program.functions[int(node.source)], *given)
-        return _whole(found) if isinstance(found, list) else _Sum((), np.float64(found))
+        if not isinstance(found, list):
+            return _Sum((), np.float64(found))
+        self._read_only.append(found)
+        return _whole(found)
 
     def _in_turn(self, operands: Sequence[_Sum], exact: bool) -> list[tuple[Any, Tensors]]:
         values, results = list(operands), []
@@ -219,7 +223,7 @@ class _Run:
         return tensors
 
     def _is_spare(self, tensors: Tensors) -> bool:
-        return not any(tensors is column for column in self._columns)
+        return not any(tensors is other for other in self._read_only)
 
 
 def _is_free(value: _Sum) -> bool:

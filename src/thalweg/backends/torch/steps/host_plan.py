@@ -5,15 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from thalweg.backends.torch.groups import AVERAGE_TOTAL, STEPS, ParamGroup, name_of
+from thalweg.backends.torch.groups import AVERAGE_TOTAL, STEPS, GroupSettings, ParamGroup, name_of
 from thalweg.backends.torch.ranks import combined
-from thalweg.backends.torch.steps.lane import Conventions, Variant
+from thalweg.backends.torch.steps.lane import Conventions, LaneKind, Variant
 from thalweg.backends.torch.steps.plan import Plan, Scaling
 from thalweg.backends.torch.steps.table_lane import KernelLane
 from thalweg.backends.torch.steps.tensor_lane import DifferentiableLane, TensorLane
 from thalweg.backends.torch.steps.transfers import is_capturing
 from thalweg.backends.torch.tensors import has_own_memory, local, reals
-from thalweg.kernels import choice
+from thalweg.kernels.sweep import has_kernel
 from thalweg.ops import larger
 from thalweg.optimizer.decision import clip_and_admit, limit
 from thalweg.optimizer.nonfinite import Skips, describe
@@ -45,7 +45,7 @@ class HostPlan(Plan[KernelLane | TensorLane]):
             if is_coded or variant.shape is not None:
                 raise ValueError("a differentiable step has no 8-bit state, and is elementwise")
             return DifferentiableLane
-        if variant.shape is not None or (is_coded and not choice.is_native()):
+        if variant.shape is not None:
             return TensorLane
         x, grad = local(param), local(param.grad)
         if group["foreach"] and group["fused"] is False:
@@ -54,6 +54,13 @@ class HostPlan(Plan[KernelLane | TensorLane]):
             return TensorLane
         has_rows = grad is not None and grad.layout != torch.strided and conventions.visits_rows
         return KernelLane if x.is_cpu and (x.is_contiguous() or not has_rows) else TensorLane
+
+    def _confirmed(
+        self, path: type[KernelLane | TensorLane], tuning: GroupSettings, kind: LaneKind
+    ) -> type[KernelLane | TensorLane]:
+        """Only machine code takes 8-bit state as it lies."""
+        is_coded = path is KernelLane and kind.variant.rule.state_dtype == "int8"
+        return TensorLane if is_coded and not has_kernel(kind.formula(tuning).update()) else path
 
     def _admit(self) -> bool:
         """Set the clipping factors, and say whether the gradient may be applied."""

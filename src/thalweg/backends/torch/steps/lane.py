@@ -38,6 +38,12 @@ class LaneKind(NamedTuple):
     """Parameters that share memory are in different layers, so that they are stepped in turn."""
     variant: Variant
 
+    def formula(self, tuning: GroupSettings) -> Formula:
+        rule, names = self.variant.rule, tuning.coefficients.names
+        return Formula(
+            rule, names, self.dtype, gradient_dtype=self.gradient_dtype, maximize=tuning.maximize
+        )
+
 
 class Conventions(NamedTuple):
     """How an optimizer's class differs from its rule."""
@@ -58,6 +64,8 @@ class Lane(ABC):
     """
 
     carried: NDArray[Any]
+    has_moved = False
+    """Set when `take` finds a parameter in new memory, which it may now share with another."""
 
     def __init__(
         self,
@@ -121,14 +129,7 @@ class Lane(ABC):
         """Let go of the gradients."""
 
     def _formula(self) -> Formula:
-        tuning, kind = self.tuning, self.kind
-        return Formula(
-            kind.variant.rule,
-            tuning.coefficients.names,
-            kind.dtype,
-            gradient_dtype=kind.gradient_dtype,
-            maximize=tuning.maximize,
-        )
+        return self.kind.formula(self.tuning)
 
     def _scalars(self) -> Tensor:
         """`carried`, where the steps change it."""

@@ -12,6 +12,8 @@ from thalweg.program.rounding import LEAST_NORMAL_FLOAT16
 
 PIECE = 1 << 24
 """Elements: enough to hide the launches on a GPU, and few enough to need little memory."""
+STACK_ON_A_CPU = 1 << 19
+"""Larger stacks of parameters would cost more to copy than their calls do."""
 _PERIOD = 1 << 10
 """Of the noise along a tensor. Within it any two elements are about independent, as steps are."""
 _EXPONENT, _QUIET_NAN = 0x7F800000, 0x7FC00000
@@ -20,15 +22,15 @@ _EXPONENT, _QUIET_NAN = 0x7F800000, 0x7FC00000
 def pieces(members: Sequence[Sequence[Tensor]]) -> Iterator[list[list[Tensor]]]:
     """Each member has a tensor for each column. A piece has a list of views for each column."""
     parts = [part for member in members for part in _cut(member)]
-    for which in bundles([_padded(part[0]) for part in parts]):
+    for which in bundles([_padded(part[0]) for part in parts], PIECE):
         yield list(map(list, zip(*parts[which], strict=True)))
 
 
-def bundles(sizes: Sequence[int]) -> Iterator[slice]:
-    """Runs of items that fill a piece at most, or else are alone."""
+def bundles(sizes: Sequence[int], most: int) -> Iterator[slice]:
+    """Runs of items that add up to `most` or less, or else are alone."""
     first = total = 0
     for i, size in enumerate(sizes):
-        if i > first and total + size > PIECE:
+        if i > first and total + size > most:
             yield slice(first, i)
             first, total = i, 0
         total += size

@@ -49,7 +49,7 @@ class Plan[AnyLane: Lane](ABC):
         self._dormant = [p for p, stepped in is_stepped.items() if not stepped]
         for param in self._stepped:
             require_steppable(param)
-        layers = _layers(self._stepped)
+        self._layers = layers = _layers(self._stepped)
         for tuning, params in zip(tunings, self._params, strict=True):
             rules, variants = conventions(tuning.rule), dict[Any, Variant]()
             names = dict(zip(params, tuning.group.get("param_names", ()), strict=False))
@@ -66,7 +66,8 @@ class Plan[AnyLane: Lane](ABC):
                     p
                 )
             for (path, kind), ps in members.items():
-                self.lanes.append(path(tuning, kind, rules, ps, [state[p] for p in ps]))
+                lane = self._confirmed(path, tuning, kind)
+                self.lanes.append(lane(tuning, kind, rules, ps, [state[p] for p in ps]))
         self._entries = [state[param] for param in self._stepped]
         self._keys, self._values = list(state), list(state.values())
 
@@ -89,9 +90,14 @@ class Plan[AnyLane: Lane](ABC):
                 return False
             if not _are(group["params"], params):
                 return False
+        has_moved = False
         for lane in self.lanes:
             if not lane.take():
                 return False
+            if lane.has_moved:
+                has_moved, lane.has_moved = True, False
+        if has_moved and _layers(self._stepped) != self._layers:
+            return False
         # Looking a tensor up is slow, and needless while the whole dict is as it was.
         if not (_are(state, self._keys) and _are(state.values(), self._values)):
             if not _are(list(map(state.get, self._stepped)), self._entries):
@@ -118,6 +124,12 @@ class Plan[AnyLane: Lane](ABC):
         self, group: ParamGroup, param: Tensor, conventions: Conventions, variant: Variant
     ) -> type[AnyLane]: ...
 
+    def _confirmed(
+        self, path: type[AnyLane], tuning: GroupSettings, kind: LaneKind
+    ) -> type[AnyLane]:
+        """`path`, or another if it turns out not to serve."""
+        return path
+
     def _refuse(self, skips: Skips, cause: str, depth: int = 0) -> None:
         skips.raises = any(tuning.rule.nonfinite == "raise" for tuning in self.tunings)
         skips.refuse(cause, stacklevel=5 + depth)
@@ -135,7 +147,8 @@ def _are(these: Collection[Any], those: Sequence[Any]) -> bool:
 
 
 def _layers(params: Sequence[Tensor]) -> dict[Tensor, int]:
-    """A number for each parameter, which no other whose memory it may share has."""
+    """A number for each parameter, which no other whose memory it may share has. Zeros are left
+    out."""
     spans = []
     for param in params:
         if has_own_memory(x := local(param)) and x.numel() and (start := x.data_ptr()):
@@ -144,4 +157,4 @@ def _layers(params: Sequence[Tensor]) -> dict[Tensor, int]:
     for start, end, param in sorted(spans, key=lambda item: item[0]):
         layers[param] = layer = next((i for i, e in enumerate(ends) if e <= start), len(ends))
         ends[layer : layer + 1] = [end]
-    return layers
+    return {param: layer for param, layer in layers.items() if layer}

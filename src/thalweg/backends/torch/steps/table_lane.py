@@ -32,6 +32,10 @@ from thalweg.optimizer.formula import AVERAGE
 _address, _stride, _size = Tensor.data_ptr, Tensor.stride, attrgetter("nbytes")
 
 
+def _kind(x: Tensor) -> tuple[Any, ...]:
+    return x.dtype, x.device, x.shape, x.is_conj(), x.is_neg()
+
+
 class TableLane(Lane):
     """A kernel sees a tensor as one run of real numbers, in the order of the parameter's memory.
 
@@ -52,7 +56,7 @@ class TableLane(Lane):
             for row, x in enumerate(xs)
             if not lies_like(x, self._strides[row])
         }
-        self._pinned = self._places()
+        self._pinned, self._kinds = self._places(), list(map(_kind, xs))
         self.table.addresses(".x")[:] = [_address(self._staged.get(*x)) for x in enumerate(xs)]
         keys = *self.array_keys, *self.scale_keys.values()
         for (name, *_), key in zip(self.formula.columns[2:], keys, strict=True):
@@ -94,7 +98,7 @@ class TableLane(Lane):
             return True
         self._bind = None
         try:
-            if self._places() != self._pinned:
+            if (places := self._places()) != self._pinned and not self._follow(places):
                 return False
         except TypeError, RuntimeError:  # something there is no dense tensor
             return False
@@ -123,6 +127,21 @@ class TableLane(Lane):
         if self._is_distributed:
             xs, state = list(map(local, xs)), list(map(local, state))
         return list(map(_address, xs + state)), list(map(_stride, xs)), list(map(_size, xs))
+
+    def _follow(self, places: tuple[list[Any], ...]) -> bool:
+        """Go with parameters that have only moved, as by `p.data = p.data.clamp(0, 1)`."""
+        count, xs = len(self.params), list(map(local, self.params))
+        if self._staged or places[1:] != self._pinned[1:]:
+            return False
+        if places[0][count:] != self._pinned[0][count:] or list(map(_kind, xs)) != self._kinds:
+            return False
+        for x in xs:
+            require_memory(x)
+        self.table.addresses(".x")[:] = places[0][:count]
+        self._pinned, self.has_moved = places, True
+        if self._binder:
+            self._binder.follow(places[0][:count])
+        return True
 
     def _take_with_care(self, grads: list[Tensor | None]) -> bool:
         """At a few microseconds for each tensor."""

@@ -14,10 +14,12 @@ from thalweg.backends.torch.internals import foreach
 from thalweg.backends.torch.steps.blocks import Decoded
 from thalweg.backends.torch.steps.foreach import run
 from thalweg.backends.torch.steps.lane import Lane, coalesced
-from thalweg.backends.torch.steps.pieces import Widened, bundles, pieces
+from thalweg.backends.torch.steps.pieces import PIECE, STACK_ON_A_CPU, Widened, bundles, pieces
 from thalweg.backends.torch.steps.whole import TensorWhole
 from thalweg.backends.torch.tensors import has_values, local, local_gradient, reals
 from thalweg.program.interpret import compute, evaluate
+
+_LARGE = 1 << 13
 
 
 class TensorLane(Lane):
@@ -55,7 +57,7 @@ class TensorLane(Lane):
         grads = [grad for grad in self._grads.values() if grad.numel() and has_values(grad)]
         if not grads:
             return 0.0, 0.0
-        norms = list(foreach("norm")(grads, torch.inf))
+        norms = _largest_of_each(grads)
         if self.formula.scales:
             if (unit := self.tuning.coefficients[".norm_unit"]) != 1:
                 grads = [grad.to(self._dtype) * unit for grad in grads]
@@ -92,7 +94,9 @@ class TensorLane(Lane):
         ]
         if self.scale_keys or self._program.functions:  # which need each parameter entire
             sizes = [self.params[row].numel() for row in rows]
-            for which in bundles(sizes):
+            for which in bundles(
+                sizes, STACK_ON_A_CPU if self.kind.device.type == "cpu" else PIECE
+            ):
                 piece = list(map(list, zip(*members[which], strict=True)))
                 self._step_piece(piece, shared, rows[which])
         else:
@@ -134,6 +138,13 @@ class TensorLane(Lane):
     def _places(self) -> list[Any]:
         places = [t.data_ptr() if type(t) is Tensor else id(t) for t in self._state()]
         return [*places, *((p.dtype, p.device, p.shape) for p in self.params)]
+
+
+def _largest_of_each(grads: list[Tensor]) -> list[Tensor]:
+    """On a CPU, torch finds both extremes of a large tensor ten times faster than this norm."""
+    if not grads[0].is_cpu or max(map(Tensor.numel, grads)) < _LARGE:
+        return list(foreach("norm")(grads, torch.inf))
+    return [most.maximum(-least) for least, most in map(torch.aminmax, grads)]
 
 
 class DifferentiableLane(TensorLane):

@@ -42,15 +42,19 @@ class TensorWhole(Whole):
         self._params, self._dtype = params, dtype
 
     def call(self, function: Callable[..., Any], *operands: Any) -> Any:
-        """From lists of each parameter's values, and numbers, to the same."""
-        found = function(
-            self, *(self._joined(a) if isinstance(a, list) else float(a) for a in operands)
-        )
-        if not isinstance(found, Tensor):
+        """From lists of each parameter's values, and numbers, to the same. The result shares no
+        memory with the operands, and must not be changed."""
+        given = [self._joined(a) if isinstance(a, list) else float(a) for a in operands]
+        if not isinstance(found := function(self, *given), Tensor):
             return found
-        stack = found.to(self._dtype, memory_format=torch.contiguous_format, copy=True)
+        memory = found.untyped_storage()
+        is_shared = any(isinstance(a, Tensor) and a.untyped_storage() is memory for a in given)
+        stack = found.to(self._dtype, memory_format=torch.contiguous_format, copy=is_shared)
         stack = stack.expand(len(self._params), *self.shape).contiguous()
         return list(map(own_part, stack.unbind(), self._params, strict=True))
+
+    def capped(self, x: Tensor, most: float) -> Tensor:
+        return x.clamp_max_(most)
 
     def narrowed(self, x: Tensor, dtype: str | None) -> Tensor:
         if dtype is None and x.dtype is not torch.float64 and has_fast_bfloat16(x.device):
@@ -63,6 +67,9 @@ class TensorWhole(Whole):
     def gram(self, x: Tensor) -> Tensor:
         quick = _quick(x)
         return (quick @ quick.mT).to(x.dtype)
+
+    def _sum_of_squares(self, x: Tensor, axis: int) -> Tensor:
+        return torch.linalg.vector_norm(x, dim=axis, keepdim=True).square_()  # type: ignore[no-any-return]
 
     def _identity(self, like: Tensor) -> Tensor:
         return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
