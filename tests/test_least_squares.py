@@ -129,6 +129,24 @@ def test_a_start_on_the_edge_of_a_jump():
     assert result.fun < 1e-20
 
 
+@pytest.mark.parametrize("has_jacobian", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_best_fit_at_infinity_is_no_success(seed, has_jacobian):
+    def decay(p):
+        return p[0] * np.exp(-t / p[1]) + p[2] - y
+
+    def jacobian(p):
+        return np.c_[np.exp(-t / p[1]), p[0] * t / p[1] ** 2 * np.exp(-t / p[1]), np.ones(30)]
+
+    t = np.linspace(0, 5, 30)
+    y = 5 - t - 0.03 * t * t + np.random.default_rng(seed).normal(0, 0.05, 30)
+    bounds = tw.Bounds([0, 1e-3, -np.inf], None)
+    result = tw.least_squares(decay, [1, 1, 0], jacobian if has_jacobian else None, bounds=bounds)
+    assert result.fun == pytest.approx(np.polyfit(t, y, 1, full=True)[1][0], rel=1e-3)
+    assert not result.success
+    assert "may have no minimum" in result.message
+
+
 def test_a_wrong_jacobian_is_no_false_success():
     result = tw.least_squares(peak, START, lambda p: peak_jacobian(p) + np.c_[AT, AT, AT, AT] ** 2)
     assert not result.success or result.fun == pytest.approx(2 * BEST.cost)

@@ -101,6 +101,7 @@ def _planned_fit(objective: Residuals, test: Stationarity, backend: Backend) -> 
     def settle(start: Point, _: float) -> Solver:
         objective.is_fitting = False
         solver = begin_search(LBFGS(), start, objective.landscape, test, backend)
+        solver.recovery.size_of_fit = float(abs(start.x).max())
         if fitted:
             objective.was_mismatched = bool(fitted[0].machine.fit.is_mismatched)
             if not objective.landscape.differences:  # which measure their own

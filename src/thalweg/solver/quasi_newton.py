@@ -287,7 +287,7 @@ class QuasiNewton(Solver):
             return ending
         if endless := (yield from self.recovery.runs_off(self)):
             return endless
-        if self.fun > self.recovery.lost_above:
+        if self.fun > self.recovery.lost_above or self.recovery.has_crept_off(self, self._measured):
             return self.recovery.stalled(self, Status.NARROW)
         if self._is_exact and self.landscape.differences and self._oddities >= _RIPPLES:
             site = self.landscape.site(self.x, self.fun, None)

@@ -1,11 +1,13 @@
 """What a quasi-Newton run does when it is stuck, and how it names the cause if it must give up."""
 
 import math
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from thalweg.asking import Asking, Request
+from thalweg.kernels.memory import Vector
 from thalweg.probes.roughness import Roughness
 from thalweg.probes.survey import Finding
 from thalweg.quasi_newton.line_search import ROUNDINGS, surplus
@@ -18,6 +20,8 @@ from thalweg.solver.stationarity import Stationarity
 if TYPE_CHECKING:
     from thalweg.solver.quasi_newton import QuasiNewton
 
+_CREEPING = 15
+"""Steps, after a fit that would have ended in far fewer near a minimum."""
 _RETRIES = 4
 
 
@@ -33,8 +37,11 @@ class Recovery(Resumable):
         "stuck_grad_norm": "_stuck_grad_norm",
         "kink_fun": "_kink_fun",
         "lost_above": "lost_above",
+        "size_of_fit": "size_of_fit",
     }
     _signed = "stuck_fun kink_fun lost_above"
+    size_of_fit = math.inf
+    """The largest variable that Levenberg–Marquardt left, if this stage follows it."""
 
     def __init__(self, landscape: Landscape, test: Stationarity) -> None:
         self._landscape, self._test, self.first_fall = landscape, test, 0.0
@@ -54,6 +61,9 @@ class Recovery(Resumable):
         """The value at the last kink, or infinity if there was none."""
         self.lost_above = math.inf
         """Above this value, a direction that probes find level is a valley that they cannot see."""
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        super().restore({"size_of_fit": self.size_of_fit, **saved})
 
     @property
     def has_met_a_kink(self) -> bool:
@@ -111,6 +121,19 @@ class Recovery(Resumable):
         """Rounding has ruined the model. After a long, steady fall, that is no sign of an end."""
         if at.steps > 10 * self._landscape.size and 1e6 * tolerance < at.expected < math.inf:
             self.lost_above = at.fun - 100 * at.expected
+
+    def has_crept_off(self, at: QuasiNewton, inverse: Vector | None) -> bool:
+        """Whether many steps have led far from a fit, along a valley that is all but level. The
+        model is then tending to a limit, as a circle does to a line, until it cancels to noise."""
+        if at.steps < _CREEPING or self.size_of_fit == math.inf:
+            return False
+        start = np.abs(self._landscape.start_sample).max()
+        if np.abs(at.x).max() <= max(10 * self.size_of_fit, 1e3 * start):
+            return False
+        if inverse is None:
+            return True
+        widths = np.sqrt(inverse.diagonal())
+        return bool(np.linalg.eigvalsh(inverse / widths / widths[:, None])[0] < 1e-3)
 
     def runs_off(self, at: QuasiNewton) -> Asking[Ending | None]:
         """Far enough out, a valley that falls for ever is narrower than the rounding of x, and no
