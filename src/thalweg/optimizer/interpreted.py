@@ -85,7 +85,7 @@ class InterpretedUpdate:
             found = (found.astype(np.uint32) << 16).view(np.float32)
         elif stored == "int8":
             scales = self._memory(row, self._formula.block_scales[name])[:, None]
-            codes = _in_blocks(found.astype(self._formula.dtype))
+            codes = encoding.in_blocks(found.astype(self._formula.dtype), np.pad)
             found = encoding.decoded(_XP, codes, scales).ravel()[: len(found)]
         return found.astype(self._formula.dtype, copy=False)
 
@@ -95,7 +95,7 @@ class InterpretedUpdate:
             places = np.arange(len(flat), dtype=np.int32)
             flat = _XP.bits(rounded(_XP, flat, stored, places, step, column)) >> 16
         elif stored == "int8":
-            blocks = _in_blocks(flat)
+            blocks = encoding.in_blocks(flat, np.pad)
             noise = uniform(_XP, np.arange(blocks.size, dtype=np.int32), step, column)
             codes, scales = encoding.encoded(_XP, blocks, noise.reshape(blocks.shape))
             self._memory(row, self._formula.block_scales[name])[:] = scales[:, 0]
@@ -108,7 +108,3 @@ class InterpretedUpdate:
         length = dtype.itemsize * (encoding.blocks_for(size) if column.per_block else size)
         start = int(self._table.addresses(name)[row])
         return np.frombuffer((ctypes.c_char * length).from_address(start), dtype)
-
-
-def _in_blocks(flat: NDArray[Any]) -> NDArray[Any]:
-    return np.pad(flat, (0, -len(flat) % encoding.BLOCK)).reshape(-1, encoding.BLOCK)

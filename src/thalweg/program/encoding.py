@@ -7,6 +7,7 @@ suits a second moment, and there nothing positive rounds to zero. `xp` supplies 
 needs and `block_max`, for arrays with a row for each block or for symbols.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from thalweg.ops import Real
@@ -24,6 +25,11 @@ _SIGNED_TOP, _POSITIVE_TOP = 2**7 * 31 / 16 - 1, 2**15 * 31 / 16 - 1
 
 def blocks_for(size: int) -> int:
     return -(-size // BLOCK)
+
+
+def in_blocks(flat: Real, pad: Callable[..., Real]) -> Real:
+    """A row for each block, with zeros at the end. `pad` is NumPy's, torch's or JAX's."""
+    return pad(flat, (0, -len(flat) % BLOCK)).reshape(-1, BLOCK)
 
 
 def constant(value: float) -> tuple[int, float]:

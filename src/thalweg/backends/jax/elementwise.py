@@ -117,21 +117,19 @@ def stored(value: Array, dtype: Any, step: Real, column: int) -> Array:
 
 
 def decoded(codes: Array, scales: Array, dtype: Any) -> Array:
-    found = encoding.decoded(_WORDS, _in_blocks(codes).astype(dtype), scales[:, None])
+    found = encoding.decoded(
+        _WORDS, encoding.in_blocks(codes.ravel(), jnp.pad).astype(dtype), scales[:, None]
+    )
     return found.reshape(-1)[: codes.size].reshape(codes.shape)
 
 
 def encoded(value: Array, step: Real, column: int) -> tuple[Array, Array]:
     """The 8-bit codes and their scales."""
-    rows = _in_blocks(value)
+    rows = encoding.in_blocks(value.ravel(), jnp.pad)
     places = jnp.arange(rows.size, dtype=jnp.int32).reshape(rows.shape)
     codes, scales = encoding.encoded(_WORDS, rows, uniform(_WORDS, places, step, column))
     codes = codes.reshape(-1)[: value.size].reshape(value.shape)
     return codes.astype(jnp.int8), scales[:, 0].astype(jnp.float32)
-
-
-def _in_blocks(x: Array) -> Array:
-    return jnp.pad(x.reshape(-1), (0, -x.size % encoding.BLOCK)).reshape(-1, encoding.BLOCK)
 
 
 def square(x: Array) -> Array:

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from thalweg.backends.torch.tensors import is_distributed, local
 from thalweg.program import encoding
-from thalweg.program.encoding import BLOCK
 from thalweg.program.rounding import uniform
 
 _XP = SimpleNamespace(
@@ -55,19 +55,15 @@ def as_run(dense: Tensor) -> Tensor:
 
 def decoded(codes: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
     """Laid out as the codes are."""
-    rows = _in_blocks(as_run(codes)).to(dtype)
+    rows = encoding.in_blocks(as_run(codes), pad).to(dtype)
     flat: Tensor = encoding.decoded(_XP, rows, scales[: len(rows), None]).to(dtype).view(-1)
     return flat.as_strided(codes.shape, codes.stride())
 
 
 def encode(values: Tensor, codes: Tensor, scales: Tensor, step: int, column: int) -> None:
     """From values that are laid out as the codes are."""
-    rows = _in_blocks(as_run(values))
+    rows = encoding.in_blocks(as_run(values), pad)
     places = torch.arange(rows.numel(), dtype=torch.int32, device=rows.device).view(rows.shape)
     found, own = encoding.encoded(_XP, rows, uniform(_XP, places, step, column))
     as_run(codes).copy_(found.view(-1)[: codes.numel()])
     scales[: len(own)] = own[:, 0]
-
-
-def _in_blocks(flat: Tensor) -> Tensor:
-    return torch.nn.functional.pad(flat, (0, -len(flat) % BLOCK)).view(-1, BLOCK)
