@@ -218,12 +218,12 @@ def jax_runs():
     return each(measure, IN_MINIMIZE)
 
 
-def compare(title, times, peers, names):
+def compare(title, times, peers, names, sizes=SHAPES):
     """`peers` has, for each front end, the keys of `times` where its peers are."""
-    table(title, "Rule", *(f"{front}, {size}" for front in peers for size in SHAPES))
+    table(title, "Rule", *(f"{front}, {size}" for front in peers for size in sizes))
     for name in names:
         cells = []
-        for front, size in itertools.product(peers, SHAPES):
+        for front, size in itertools.product(peers, sizes):
             own, key = times[front][f"ours {name} {size}"], f"peer {name} {size}"
             best = min((times[peer][key] for peer in peers[front] if key in times[peer]), default=0)
             cells.append(duration(own) + (f" ({best / own:.2f}×)" if best else ""))

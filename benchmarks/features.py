@@ -9,14 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.everything import loss_of, outside, warm
-from benchmarks.timing import duration, in_turn, row, seconds_a_call, table
+from benchmarks.everything import by_turns, compare, loss_of, outside, stepping, warm
+from benchmarks.timing import duration, in_turn, row, table
 
 SIZES = {"small": 37, "large": 400_003}
 FEWER = {"small": 11, "large": 701}
 """For a dense matrix, and for differences."""
 STEPS = 40
 SPARSE = "SparseAdam", "Adagrad", "SGD", "SGD with momentum"
+TABLES = {"small": (997, 31, 12), "medium": (50_021, 1031, 64), "large": (500_009, 20_011, 96)}
+"""The rows of a table, those of its gradient, and their width."""
 CASES = {
     "L-BFGS-B": {},
     "with bounds": {"bounds": (-0.7, 1.1)},
@@ -146,7 +148,8 @@ def jax_runs(kind):
     return {size: min(measure(size) for _ in range(2)) for size in reversed(SIZES)}
 
 
-def sparse_steps(kind):
+def sparse_steps(front):
+    """Under torch, ours and the peer take turns on the same tensors."""
     import torch
 
     import thalweg as tw
@@ -157,18 +160,21 @@ def sparse_steps(kind):
         x, values = (rng.standard_normal((n, width), "float32") for n in (rows, touched))
         indices = rng.zipf(1.1, touched) % rows
         name, options = name.split()[0], {"momentum": 0.9} if "momentum" in name else {}
-        if kind == "numpy":
+        if front == "NumPy":
             step = tw.Optimizer(x, getattr(tw, name.removeprefix("Sparse"))(**options)).step
-            return seconds_a_call(lambda: step((indices, values)), 0.1)
+            return by_turns({"ours": stepping(lambda: step((indices, values)))})
         x = torch.from_numpy(x)
         x.grad = torch.sparse_coo_tensor(indices[None], values, x.shape)
-        return seconds_a_call(
-            getattr(optim if kind == "class" else torch.optim, name)([x], **options).step, 0.1
-        )
+        modules = {"ours": optim, "peer": torch.optim}.items()
+        return by_turns({who: stepping(getattr(m, name)([x], **options).step) for who, m in modules})
 
     torch.sparse.check_sparse_tensor_invariants.disable()
-    shapes = {"small": (997, 31, 12), "large": (500_009, 20_011, 96)}
-    return {f"{n} {size}": measure(n, *shape) for n in SPARSE for size, shape in shapes.items()}
+    return {
+        f"{who} {name} {size}": seconds
+        for name in SPARSE
+        for size, shape in TABLES.items()
+        for who, seconds in measure(name, *shape).items()
+    }
 
 
 def against(times, key, ours, *peers):
@@ -192,9 +198,6 @@ def main():
         for kind, label in (("class", name), ("minimize", "minimize")):
             row(f"`thalweg.{module}.{label}`", *(against(times, s, kind, "peer") for s in SIZES))
 
-    times = in_turn({kind: (sparse_steps, kind) for kind in ("numpy", "class", "peer")}, 1)
-    columns = [(kind, size) for kind in ("numpy", "class") for size in SIZES]
-    headings = (f"{'NumPy' if kind == 'numpy' else 'torch'}, {size}" for kind, size in columns)
-    table("A step on a sparse gradient", "Rule", *headings)
-    for name in SPARSE:
-        row(name, *(against(times, f"{name} {size}", kind, "peer") for kind, size in columns))
+    times = in_turn({front: (sparse_steps, front) for front in ("NumPy", "torch")})
+    peers = dict.fromkeys(times, ("torch",))
+    compare("A step on a sparse gradient", times, peers, SPARSE, TABLES)

@@ -371,3 +371,14 @@ def test_outside_jit_with_a_schedule_that_branches_and_a_whole_model():
         return jax.vmap(model)(X)
 
     assert_close(train(twx), train(optax), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam", "rmsprop"])
+def test_the_check_needs_no_copy_of_a_gradient(name):
+    def step(x, state, g):
+        updates, state = solver.update(g, state, x)
+        return x + updates, state
+
+    solver, x = getattr(twx, name)(0.1), jnp.ones((500, 400))
+    compiled = jax.jit(step, donate_argnums=(0, 1)).lower(x, solver.init(x), x).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < x.nbytes / 100

@@ -321,7 +321,8 @@ class FirstOrder:
                 large.append(g)
         # Fused into the sum, a concatenation would search for each element.
         joined = jax.lax.optimization_barrier(list(map(jnp.concatenate, small.values())))
-        return sum((total(self._overflows(g, clip)) for g in large + joined), jnp.float32(0)) == 0
+        # The sign keeps XLA from sharing these terms with the update, which would store them.
+        return sum((total(self._overflows(g, -clip)) for g in large + joined), jnp.float32(0)) == 0
 
 
 def _unless_refused(admitted: Array, proceeds: Array, new: RuleState, old: RuleState) -> RuleState:
