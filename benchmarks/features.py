@@ -166,7 +166,9 @@ def sparse_steps(front):
         x = torch.from_numpy(x)
         x.grad = torch.sparse_coo_tensor(indices[None], values, x.shape)
         modules = {"ours": optim, "peer": torch.optim}.items()
-        return by_turns({who: stepping(getattr(m, name)([x], **options).step) for who, m in modules})
+        return by_turns(
+            {who: stepping(getattr(m, name)([x], **options).step) for who, m in modules}
+        )
 
     torch.sparse.check_sparse_tensor_invariants.disable()
     return {
