@@ -94,10 +94,12 @@ class Plan[AnyLane: Lane](ABC):
         for lane in self.lanes:
             if not lane.take():
                 return False
-            if lane.has_moved:
-                has_moved, lane.has_moved = True, False
-        if has_moved and _layers(self._stepped) != self._layers:
-            return False
+            has_moved |= lane.has_moved
+        if has_moved:
+            if _layers(self._stepped) != self._layers:
+                return False
+            for lane in self.lanes:
+                lane.has_moved = False
         # Looking a tensor up is slow, and needless while the whole dict is as it was.
         if not (_are(state, self._keys) and _are(state.values(), self._values)):
             if not _are(list(map(state.get, self._stepped)), self._entries):
