@@ -147,6 +147,15 @@ def test_a_best_fit_at_infinity_is_no_success(seed, has_jacobian):
     assert "may have no minimum" in result.message
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_level_valley_far_from_the_start_is_still_a_success(seed):
+    rng = np.random.default_rng(seed)
+    data = 1e6 * (np.outer(rng.normal(size=5), rng.normal(size=4)) + rng.normal(0, 0.02, (5, 4)))
+    result = tw.least_squares(lambda p: np.outer(p[:5], p[5:]) - data, np.ones(9))
+    assert result.success
+    assert result.fun == pytest.approx(np.sum(np.linalg.svdvals(data)[1:] ** 2))
+
+
 def test_a_wrong_jacobian_is_no_false_success():
     result = tw.least_squares(peak, START, lambda p: peak_jacobian(p) + np.c_[AT, AT, AT, AT] ** 2)
     assert not result.success or result.fun == pytest.approx(2 * BEST.cost)

@@ -102,6 +102,7 @@ def _planned_fit(objective: Residuals, test: Stationarity, backend: Backend) -> 
         objective.is_fitting = False
         solver = begin_search(LBFGS(), start, objective.landscape, test, backend)
         solver.recovery.size_of_fit = float(abs(start.x).max())
+        solver.recovery.value_of_fit = solver.fun
         if fitted:
             objective.was_mismatched = bool(fitted[0].machine.fit.is_mismatched)
             if not objective.landscape.differences:  # which measure their own

@@ -38,10 +38,11 @@ class Recovery(Resumable):
         "kink_fun": "_kink_fun",
         "lost_above": "lost_above",
         "size_of_fit": "size_of_fit",
+        "value_of_fit": "value_of_fit",
     }
     _signed = "stuck_fun kink_fun lost_above"
-    size_of_fit = math.inf
-    """The largest variable that Levenberg–Marquardt left, if this stage follows it."""
+    size_of_fit = value_of_fit = math.inf
+    """The largest variable and the value that Levenberg–Marquardt left for this stage."""
 
     def __init__(self, landscape: Landscape, test: Stationarity) -> None:
         self._landscape, self._test, self.first_fall = landscape, test, 0.0
@@ -63,7 +64,7 @@ class Recovery(Resumable):
         """Above this value, a direction that probes find level is a valley that they cannot see."""
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        super().restore({"size_of_fit": self.size_of_fit, **saved})
+        super().restore({"size_of_fit": math.inf, "value_of_fit": math.inf, **saved})
 
     @property
     def has_met_a_kink(self) -> bool:
@@ -123,12 +124,13 @@ class Recovery(Resumable):
             self.lost_above = at.fun - 100 * at.expected
 
     def has_crept_off(self, at: QuasiNewton, inverse: Vector | None) -> bool:
-        """Whether many steps have led far from a fit, along a valley that is all but level. The
-        model is then tending to a limit, as a circle does to a line, until it cancels to noise."""
-        if at.steps < _CREEPING or self.size_of_fit == math.inf:
+        """Whether the fit led far out, and many steps then led much further for little gain, along
+        a valley that is all but level. The model is tending to a limit, as a circle does to a
+        line, until it cancels to noise."""
+        if at.steps < _CREEPING or not at.fun > 0.9 * self.value_of_fit:
             return False
-        start = np.abs(self._landscape.start_sample).max()
-        if np.abs(at.x).max() <= max(10 * self.size_of_fit, 1e3 * start):
+        start, size = np.abs(self._landscape.start_sample).max(), np.abs(at.x).max()
+        if not (10 * start < self.size_of_fit < size / 10 and size > 1e3 * start):
             return False
         if inverse is None:
             return True
